@@ -1,0 +1,1 @@
+"""What we have, and whether it is well."""

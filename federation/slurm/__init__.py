@@ -1,0 +1,1 @@
+"""The Slurm driver. Nothing outside this package sees Slurm's text or JSON."""

@@ -1,0 +1,40 @@
+"""The command's entry point. Subcommands load on demand, so that `submit` starts quickly."""
+
+import importlib
+
+import click
+
+COMMANDS = {
+    "apply": "portal.cli.site",
+    "cluster": "portal.cli.site",
+    "manage": "portal.cli.servers",
+    "project": "portal.cli.tenants",
+    "request": "portal.cli.site",
+    "sandbox": "portal.cli.sandbox",
+    "serve": "portal.cli.servers",
+    "submit": "portal.cli.submit",
+    "tenant": "portal.cli.tenants",
+    "token": "portal.cli.tenants",
+    "usage": "portal.cli.usage",
+    "workload": "portal.cli.workloads",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(importlib.import_module(COMMANDS[cmd_name]), cmd_name)
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="moorage")
+@click.option("--json", is_flag=True, help="Print one JSON value. May also follow the command.")
+def main(json: bool) -> None:
+    """Run and use Moorage.
+
+    Commands talk to the REST API at MOORAGE_URL with the token in MOORAGE_TOKEN.
+    """
