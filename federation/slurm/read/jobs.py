@@ -1,0 +1,106 @@
+"""The controller's jobs, from `squeue --json`."""
+
+from federation.slurm.read import gpus, values
+from federation.slurm.read.answers import Entry, entries, reading
+from federation.slurm.read.states import job_state
+from federation.slurm.records import Gpus, HeldGpus, Job, JobState
+
+_WAITING = frozenset({JobState.PENDING, JobState.REQUEUED})
+_HOLDING = frozenset({JobState.STARTING, JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING})
+_NO_VAL16 = 0xFFFE
+
+
+def read_queue(text: str) -> list[Job]:
+    with reading("its queue"):
+        return [_read_job(entry) for entry in entries(text, "jobs")]
+
+
+def _read_job(entry: Entry) -> Job:
+    state = job_state(values.words(entry["job_state"]))
+    nodes = () if state in _WAITING else values.node_names(entry.get("nodes"))
+    # A waiting job's start is an estimate, and one that is cancelled while waiting gets start = end.
+    started = values.moment(entry.get("start_time")) if nodes or state in _HOLDING else None
+    # Until the job is over, its end is the moment when its time runs out.
+    is_over = state.ended or state is JobState.COMPLETING
+    details = [detail or "" for detail in entry.get("gres_detail") or ()] if nodes else []
+    job_gpus = _count_gpus(entry, details, allocated=bool(nodes))
+    array_id = values.number(entry.get("array_job_id")) or None
+    exit_code, signal = values.exit_status(entry.get("exit_code"))
+    return Job(
+        id=int(entry["job_id"]),
+        array_id=array_id,
+        array_task=values.number(entry.get("array_task_id")) if array_id else None,
+        name=values.string(entry.get("name")),
+        account=values.string(entry.get("account")),
+        user=values.string(entry.get("user_name")),
+        partition=values.string(entry.get("partition")),
+        qos=values.string(entry.get("qos")),
+        comment=values.string(entry.get("comment")),
+        state=state,
+        reason=values.reason(entry.get("state_reason")),
+        submitted=values.moment(entry.get("submit_time")),
+        started=started,
+        ended=values.moment(entry.get("end_time")) if is_over else None,
+        minutes=values.number(entry.get("time_limit")),
+        exit_code=exit_code,
+        signal=signal,
+        preempted=state is JobState.PREEMPTED or bool(values.number(entry.get("preempt_time"))),
+        gpus=job_gpus.count,
+        gpu_model=job_gpus.model,
+        cpus=values.number(entry.get("cpus")) or 0,
+        node_count=values.number(entry.get("node_count")) or len(nodes),
+        nodes=nodes,
+        held=_held(nodes, details, job_gpus.count) if state in _HOLDING else (),
+        directory=values.string(entry.get("current_working_directory")),
+        stdout=values.string(entry.get("standard_output")),
+        stderr=values.string(entry.get("standard_error")),
+    )
+
+
+def _count_gpus(entry: Entry, details: list[str], *, allocated: bool) -> Gpus:
+    """Ask the best source first. Some sites keep GPUs, or only their models, out of the TRES."""
+    tres = (allocated and entry.get("tres_alloc_str")) or entry.get("tres_req_str") or ""
+    tracked = gpus.in_tres(tres)
+    if tracked.model:
+        return tracked
+    other = gpus.total(group for detail in details for group in gpus.in_gres(detail))
+    if not other.count:
+        other = _requested(entry)
+    return Gpus(tracked.count or other.count, other.model)
+
+
+def _requested(entry: Entry) -> Gpus:
+    """Several options may describe the same GPUs, so the largest counts rather than their sum."""
+    largest = gpus.NO_GPUS
+    for unit in ("job", "node", "task", "socket"):
+        if request := entry.get(f"tres_per_{unit}"):
+            each = gpus.total(gpus.in_gres(request))
+            if (count := each.count * _how_many(entry, unit)) > largest.count:
+                largest = Gpus(count, each.model)
+    return largest
+
+
+def _how_many(entry: Entry, unit: str) -> int:
+    if unit == "job":
+        return 1
+    nodes = values.number(entry.get("node_count")) or 1
+    if unit == "task":
+        return values.number(entry.get("tasks")) or nodes
+    if unit == "socket":
+        sockets = values.number(entry.get("sockets_per_node")) or 1
+        return nodes * (sockets if sockets < _NO_VAL16 else 1)
+    return nodes
+
+
+def _held(nodes: tuple[str, ...], details: list[str], count: int) -> tuple[HeldGpus, ...]:
+    if not nodes or not count:
+        return ()
+    if len(details) == len(nodes) and any(details):
+        shares = [
+            HeldGpus(node, sum(group.count for group in gpus.in_gres(detail)), gpus.indexes_in_gres(detail))
+            for node, detail in zip(nodes, details, strict=True)
+        ]
+    else:
+        each, extra = divmod(count, len(nodes))
+        shares = [HeldGpus(node, each + (place < extra), ()) for place, node in enumerate(nodes)]
+    return tuple(share for share in shares if share.count)

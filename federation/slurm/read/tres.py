@@ -1,0 +1,17 @@
+"""Lists of trackable resources, such as `cpu=8,mem=64G,gres/gpu=1`."""
+
+from federation.slurm.read import values
+from federation.slurm.read.answers import Entry
+
+
+def amounts(text: str) -> dict[str, str]:
+    return dict(item.split("=", 1) for item in values.words(text))
+
+
+def from_json(items: list[Entry]) -> str:
+    """The text form of the list that slurmdbd's JSON has. Memory stays a bare number of MiB."""
+    return ",".join(
+        f"{'/'.join(filter(None, (item['type'], item.get('name'))))}={amount}"
+        for item in items
+        if (amount := values.number(item["count"])) is not None
+    )
