@@ -35,7 +35,7 @@ class Shape:
     nodes: int = 1
     max_nodes: int | None = None  # None when Slurm may spread the job as it likes
     gpus: int = 0  # in total, on `nodes` nodes
-    gpus_per_node: int = 0  # what every node must supply
+    gpus_per_node: int = 0  # what the fullest node must supply, however the job is spread
     cpus: int = 1  # in total
     cpus_per_node: int = 1  # what a single node must supply
     memory_per_node_mb: int | None = None  # 0 means all of it
