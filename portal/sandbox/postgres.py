@@ -52,7 +52,7 @@ class Postgres(Service):
             os.close(descriptor)
 
     def is_ready(self) -> bool:
-        command = [Path(self._server()).with_name("pg_isready"), "-h", HOST, "-p", str(self.port)]
+        command = [str(Path(self._server()).with_name("pg_isready")), "-h", HOST, "-p", str(self.port)]
         return super().is_ready() and self.answer([*command, "-U", "moorage"]) is not None
 
     def _create(self, inside: str, options: dict[str, Any]) -> None:
@@ -73,7 +73,7 @@ class Postgres(Service):
         (self.folder / "new").rename(self.folder / "data")
 
     def _server(self) -> str:
-        """The release that made the data, which no other can read, even if a newer one was installed since."""
+        """The release that made the data, since a newer one installed meanwhile couldn't read it."""
         made_by = self.folder / "data/PG_VERSION"
         release = made_by.read_text().strip() if made_by.exists() else None
         for folder in programs.postgres_folders():

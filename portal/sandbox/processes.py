@@ -10,22 +10,27 @@ from pathlib import Path
 import psutil
 
 from portal.sandbox.errors import SandboxError
+from portal.sandbox.files import write_file
 
 
-def identity(pid: int) -> str:
-    """A name that no other process will have, even one given the same pid after a reboot."""
+def record(path: Path, pid: int) -> None:
+    write_file(path, _identity(path, pid))
+
+
+def _identity(path: Path, pid: int) -> str:
+    """Fits no other process given the same pid, even after a reboot, and holds in no copy of the folder."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     # Ticks since boot, which unlike psutil's start time don't move when the clock is set.
     started = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
-    return f"{pid} {started} {boot}"
+    return f"{pid} {started} {boot} {path.parent.stat().st_ino}"
 
 
-def recorded(record: Path) -> psutil.Process | None:
+def recorded(path: Path) -> psutil.Process | None:
     """The process whose identity the file holds, if it still runs."""
     try:
-        text = record.read_text()
+        text = path.read_text()
         process = psutil.Process(int(text.split()[0]))
-        return process if identity(process.pid) == text and is_alive(process) else None
+        return process if _identity(path, process.pid) == text and is_alive(process) else None
     except (OSError, ValueError, IndexError, psutil.Error):
         return None
 

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import psutil
 
 from portal.sandbox import ports, processes, programs
 from portal.sandbox.errors import SandboxError
-from portal.sandbox.files import make_folder, write_file
+from portal.sandbox.files import make_folder
 
 # Children inherit this variable, which is how those of a killed daemon are recognised.
 MARK = "MOORAGE_SANDBOX_SERVICE"
@@ -86,22 +86,27 @@ class Service:
 
     def spawn(self, command: Sequence[str | Path], **options: Any) -> None:
         self._child = self._open(command, **options)
-        write_file(self._record, processes.identity(self._child.pid))
+        processes.record(self._record, self._child.pid)
 
-    def run(self, command: Sequence[str | Path], stdin: str = "", **options: Any) -> str:
+    def run(
+        self, command: Sequence[str | Path], stdin: str = "", needs: Sequence["Service"] = (), **options: Any
+    ) -> str:
         """Run a command to its end as part of this service. Returns its output if that was asked for."""
         with self._open(command, stdin=subprocess.PIPE, **options) as child:
             deadline = time.monotonic() + START_SECONDS
             unsent: bytes | None = stdin.encode()
             while True:
                 try:
-                    output, _ = child.communicate(unsent, timeout=0.2)
+                    output, _ = child.communicate(unsent, timeout=0.5)
                     break
                 except subprocess.TimeoutExpired:
                     unsent = None
-                    if interrupted.is_set() or time.monotonic() > deadline:
-                        os.killpg(child.pid, signal.SIGKILL)
-                        raise self.failure(f"did not finish within {START_SECONDS} seconds") from None
+                ended = [service for service in needs if not service.is_running()]
+                if ended or interrupted.is_set() or time.monotonic() > deadline:
+                    os.killpg(child.pid, signal.SIGKILL)
+                    if ended:
+                        raise ended[0].failure("ended as it was starting")
+                    raise self.failure(f"did not finish within {START_SECONDS} seconds")
         if child.returncode:
             raise self.failure(f"failed with exit status {child.returncode}")
         return (output or b"").decode()

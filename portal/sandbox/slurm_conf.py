@@ -159,7 +159,7 @@ class ClusterConf:
             "SlurmUser": unix_user(),
             "SlurmdUser": unix_user(),
             # A requeued job can't start until its last credential has expired.
-            "AuthInfo": f"socket={self.munge_socket},cred_expire=5",
+            "AuthInfo": f"socket={self.munge_socket},cred_expire=10",
             "AccountingStoragePass": self.munge_socket,
             "AccountingStoragePort": self.slurmdbd_port,
             "AccountingStorageTRES": ",".join(["gres/gpu", *(f"gres/gpu:{m}" for m in self.gpu_models)]),

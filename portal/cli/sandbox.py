@@ -1,0 +1,170 @@
+"""`moorage sandbox`: a whole site on this machine."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from portal.cli.output import json_option, print_fields, print_json, print_table
+from portal.sandbox.errors import SandboxError
+from portal.sandbox.fleet import PORT_COUNT
+from portal.sandbox.folder import DEFAULT_PORT
+from portal.sandbox.lifecycle import Sandbox
+from portal.sandbox.ports import HOST
+from portal.sandbox.slurm_conf import unix_user
+
+DEFAULT_FOLDER = "~/.local/share/moorage/sandbox"
+
+dir_option = click.option(
+    "--dir",
+    "path",
+    type=click.Path(path_type=Path),
+    envvar="MOORAGE_SANDBOX_DIR",
+    default=DEFAULT_FOLDER,
+    help=f"The sandbox's folder. Default: $MOORAGE_SANDBOX_DIR, or {DEFAULT_FOLDER}.",
+)
+
+
+@click.group()
+def sandbox() -> None:
+    """Run Moorage and three real Slurm clusters on this machine."""
+
+
+@sandbox.command()
+@dir_option
+@click.option(
+    "--port",
+    type=click.IntRange(1024, 65536 - PORT_COUNT),
+    help=f"The first of {PORT_COUNT} ports. Default: the one that the folder last used, or {DEFAULT_PORT}.",
+)
+@click.option("--detach", is_flag=True, help="Return once it is up, and leave it running.")
+@json_option
+def up(path: Path, port: int | None, detach: bool, as_json: bool) -> None:
+    """Start the sandbox, and show its addresses and logins."""
+    with _opened(path) as box:
+        watch = box.up(port, detach)
+        try:
+            _show(box, as_json)
+            _say("\nPress Ctrl-C to stop it." if watch else f"\nTo stop it: {_command(box, 'down')}")
+        finally:
+            # Even with nobody left to read the output, a signal must still stop everything.
+            if watch:
+                box.watch()
+
+
+@sandbox.command()
+@dir_option
+@json_option
+def down(path: Path, as_json: bool) -> None:
+    """Stop the sandbox and its jobs. Its data stays."""
+    with _opened(path) as box:
+        box.down()
+    if as_json:
+        print_json({"dir": str(box.folder.path), "running": False})
+
+
+@sandbox.command()
+@dir_option
+@json_option
+def info(path: Path, as_json: bool) -> None:
+    """Show the sandbox's addresses, logins and clusters."""
+    with _opened(path) as box:
+        _show(box, as_json)
+
+
+@sandbox.command()
+@click.argument("part")
+@click.option("--kill", is_flag=True, help="Give it no chance to shut down cleanly.")
+@dir_option
+@json_option
+def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
+    """Stop one PART: web, workers, postgres, redis or cluster:NAME."""
+    with _opened(path) as box:
+        box.stop_part(part, kill)
+    _show_part(part, False, as_json)
+
+
+@sandbox.command()
+@click.argument("part")
+@dir_option
+@json_option
+def start(part: str, path: Path, as_json: bool) -> None:
+    """Start one PART again: web, workers, postgres, redis or cluster:NAME."""
+    with _opened(path) as box:
+        box.start_part(part)
+    _show_part(part, True, as_json)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Sandbox]:
+    try:
+        yield Sandbox(path, _say)
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise click.ClickException(f"{error}. Check that {path} can be written, and has room.") from None
+
+
+def _say(progress: str) -> None:
+    # The terminal may have closed, and the sandbox must still be stopped.
+    with contextlib.suppress(OSError):
+        click.echo(progress, err=True)
+
+
+def _command(box: Sandbox, action: str) -> str:
+    is_default = box.folder.path == Path(DEFAULT_FOLDER).expanduser().resolve()
+    return shlex.join(
+        ["moorage", "sandbox", action, *([] if is_default else ["--dir", str(box.folder.path)])]
+    )
+
+
+def _describe(box: Sandbox) -> dict[str, Any]:
+    stack = box.stack()
+    running = stack.running()
+    return {
+        "dir": str(box.folder.path),
+        "running": bool(running),
+        "url": f"http://{HOST}:{stack.state.port}",
+        "gateway_url": f"http://{HOST}:{stack.gateway_port}/v1",
+        "staff_token": stack.state.staff_token,
+        "password": stack.state.password,
+        "logins": [asdict(login) for login in stack.state.logins],
+        "unix_user": unix_user(),
+        "clusters": {cluster.name: {"slurm_conf": str(cluster.slurm_conf)} for cluster in stack.clusters},
+        "parts": {name: set(services) <= set(running) for name, services in stack.parts.items()},
+    }
+
+
+def _show(box: Sandbox, as_json: bool) -> None:
+    facts = _describe(box)
+    if as_json:
+        print_json(facts)
+        return
+    if not facts["running"]:
+        click.echo(f"The sandbox is down. To start it: {_command(box, 'up')}")
+        return
+    click.echo(f"\nMoorage is up at {facts['url']}")
+    if stopped := [name for name, is_running in facts["parts"].items() if not is_running]:
+        click.echo(f"Stopped parts: {', '.join(stopped)}")
+    click.echo(f"\nSign in with the password {facts['password']}\n")
+    print_table(facts["logins"], ["url", "email", "role"])
+    click.echo("\nTo use the moorage command as staff, and to get a member's token:\n")
+    click.echo(f"  export MOORAGE_URL={facts['url']} MOORAGE_TOKEN={facts['staff_token']}")
+    click.echo("  moorage token create --user EMAIL --tenant SLUG")
+    click.echo(f"\nJobs run as {facts['unix_user']}. To use Slurm's own commands:\n")
+    print_fields(
+        {f"  {name}": f"export SLURM_CONF={c['slurm_conf']}" for name, c in facts["clusters"].items()}
+    )
+
+
+def _show_part(part: str, running: bool, as_json: bool) -> None:
+    if as_json:
+        print_json({"part": part, "running": running})
+    else:
+        click.echo(f"{part} is {'running' if running else 'stopped'}")

@@ -1,0 +1,96 @@
+"""Moorage's own processes."""
+
+import http.client
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from portal.sandbox import programs
+from portal.sandbox.cluster import Cluster
+from portal.sandbox.files import make_folder, write_file
+from portal.sandbox.ports import HOST
+from portal.sandbox.service import Service
+
+# Whatever the person's shell has set for another site, cluster or database must not reach the sandbox.
+NOT_INHERITED = ("MOORAGE_", "DJANGO_", "CELERY_", "SLURM", "SBATCH_", "SQUEUE_", "SACCT", "PG")
+
+SHORT_WAITS = {
+    "MOORAGE_POLL_SECONDS": "1",
+    "MOORAGE_METER_SECONDS": "5",
+    "MOORAGE_RECONCILE_SECONDS": "10",
+    "MOORAGE_LOST_SECONDS": "20",
+    "MOORAGE_SLURM_TIMEOUT": "15",
+}
+
+
+def settings(root: Path, port: int, secret_key: str, database_url: str, redis_url: str) -> dict[str, str]:
+    return {
+        "MOORAGE_SECRET_KEY": secret_key,
+        "MOORAGE_DATABASE_URL": database_url,
+        "MOORAGE_REDIS_URL": redis_url,
+        "MOORAGE_URL_BASE": f"http://localhost:{port}",
+        "MOORAGE_ALLOWED_HOSTS": HOST,
+        # django-environ drops the slash after the empty host, so an absolute path makes four.
+        "MOORAGE_EMAIL_URL": f"filemail:///{root}/mail",
+        **SHORT_WAITS,
+    }
+
+
+class Process(Service):
+    """One of Moorage's modules, run by this same Python."""
+
+    stop_seconds = 10.0
+
+    def __init__(
+        self,
+        root: Path,
+        name: str,
+        arguments: Sequence[str],
+        settings: Mapping[str, str],
+        listens_on: Sequence[int] = (),
+    ) -> None:
+        super().__init__(root, name, listens_on)
+        self.command = [sys.executable, "-P", "-m", *arguments]
+        self.settings = settings
+
+    def environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
+        return {**inherited, "PATH": programs.search_path(), "PYTHONUNBUFFERED": "1", **self.settings}
+
+    def launch(self) -> None:
+        self.spawn(self.command)
+
+
+class Web(Process):
+    def __init__(self, root: Path, port: int, settings: Mapping[str, str]) -> None:
+        arguments = ["portal.cli", "serve", "web", "--host", HOST, "--port", str(port)]
+        super().__init__(root, "web", arguments, settings, [port])
+
+    def is_ready(self) -> bool:
+        connection = http.client.HTTPConnection(HOST, self.ports[0], timeout=10)
+        try:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+
+class SiteWorker(Process):
+    """The only process that is told how to reach its cluster."""
+
+    def __init__(self, root: Path, cluster: Cluster, settings: Mapping[str, str]) -> None:
+        self.cluster = cluster
+        self.secrets = root / "secrets" / cluster.name
+        arguments = ["portal.cli", "serve", "site", cluster.name]
+        super().__init__(
+            root, f"site-{cluster.name}", arguments, {**settings, "MOORAGE_SECRETS_DIR": str(self.secrets)}
+        )
+
+    def launch(self) -> None:
+        make_folder(self.secrets, 0o700)
+        write_file(self.secrets / f"{self.cluster.name}.json", json.dumps(self.cluster.access), 0o600)
+        super().launch()
