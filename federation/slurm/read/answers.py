@@ -84,7 +84,8 @@ def _split_records(body: str, delimiter: str, names: list[str]) -> Iterator[Row]
         return
     pieces = body.removesuffix("\n").split(delimiter)
     step = len(names) - 1
-    if len(pieces) == 1 or (len(pieces) - 1) % step:
+    ends_in_a_first_field = not body.endswith("\n") and "\n" in pieces[-1]
+    if ends_in_a_first_field or len(pieces) == 1 or (len(pieces) - 1) % step:
         raise Unreadable(f"Slurm's table is cut short, or a record doesn't have {len(names)} fields")
     cut = str.partition if names[0] in _FREE_TEXT else str.rpartition
     first = pieces[0]

@@ -1,12 +1,15 @@
 """The controller's jobs, from `squeue --json`."""
 
+from datetime import datetime
+
 from federation.slurm.read import gpus, values
 from federation.slurm.read.answers import Entry, entries, reading
 from federation.slurm.read.states import job_state
 from federation.slurm.records import Gpus, HeldGpus, Job, JobState
 
 _WAITING = frozenset({JobState.PENDING, JobState.REQUEUED})
-_HOLDING = frozenset({JobState.STARTING, JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING})
+# A completing job has given its GPUs back, and lists only the nodes that are still cleaning up.
+_HOLDING = frozenset({JobState.STARTING, JobState.RUNNING, JobState.SUSPENDED})
 _NO_VAL16 = 0xFFFE
 
 
@@ -18,10 +21,7 @@ def read_queue(text: str) -> list[Job]:
 def _read_job(entry: Entry) -> Job:
     state = job_state(values.words(entry["job_state"]))
     nodes = () if state in _WAITING else values.node_names(entry.get("nodes"))
-    # A waiting job's start is an estimate, and one that is cancelled while waiting gets start = end.
-    started = values.moment(entry.get("start_time")) if nodes or state in _HOLDING else None
-    # Until the job is over, its end is the moment when its time runs out.
-    is_over = state.ended or state is JobState.COMPLETING
+    started, ended = _read_times(entry, state, has_nodes=bool(nodes))
     details = [detail or "" for detail in entry.get("gres_detail") or ()] if nodes else []
     job_gpus = _count_gpus(entry, details, allocated=bool(nodes))
     array_id = values.number(entry.get("array_job_id")) or None
@@ -40,7 +40,7 @@ def _read_job(entry: Entry) -> Job:
         reason=values.reason(entry.get("state_reason")),
         submitted=values.moment(entry.get("submit_time")),
         started=started,
-        ended=values.moment(entry.get("end_time")) if is_over else None,
+        ended=ended,
         minutes=values.number(entry.get("time_limit")),
         exit_code=exit_code,
         signal=signal,
@@ -55,6 +55,16 @@ def _read_job(entry: Entry) -> Job:
         stdout=values.string(entry.get("standard_output")),
         stderr=values.string(entry.get("standard_error")),
     )
+
+
+def _read_times(entry: Entry, state: JobState, *, has_nodes: bool) -> tuple[datetime | None, datetime | None]:
+    """The start and the end where they are facts. Slurm keeps its estimates in the same fields."""
+    start, end = values.moment(entry.get("start_time")), values.moment(entry.get("end_time"))
+    if state is JobState.COMPLETING:
+        # On its way back into the queue, a job already shows estimates for its next run.
+        return (None, None) if entry.get("restart_cnt") else (start, end)
+    # A job that is cancelled while waiting gets start = end, but no nodes.
+    return start if has_nodes else None, end if state.ended else None
 
 
 def _count_gpus(entry: Entry, details: list[str], *, allocated: bool) -> Gpus:

@@ -7,8 +7,7 @@ from federation.slurm.read import tres, values
 from federation.slurm.read.answers import Entry, Row, entries, is_json, reading, rows
 from federation.slurm.records import Association, Qos, UserAccount
 
-# Each limit has one name, which sacctmgr takes in `format=` and in `set`, and prints as the header.
-# Beside it is its place in the JSON.
+# Each limit by a name that sacctmgr takes both in `format=` and in `set`, with its place in the JSON
 _QOS_LIMITS = {
     "GrpTRES": "max.tres.total",
     "GrpTRESMins": "max.tres.minutes.total",
@@ -28,8 +27,8 @@ _QOS_LIMITS = {
     "MaxJobsPA": "max.jobs.active_jobs.per.account",
     "MaxJobsAccruePU": "max.accruing.per.user",
     "MaxJobsAccruePA": "max.accruing.per.account",
-    "MaxSubmitPU": "max.jobs.per.user",
-    "MaxSubmitPA": "max.jobs.per.account",
+    "MaxSubmitJobsPU": "max.jobs.per.user",
+    "MaxSubmitJobsPA": "max.jobs.per.account",
     "MinTRES": "min.tres.per.job",
     "MinPrioThres": "min.priority_threshold",
 }
@@ -50,6 +49,8 @@ _ASSOCIATION_LIMITS = {
     "MaxWall": "max.jobs.per.wall_clock",
     "MinPrioThres": "min.priority_threshold",
 }
+# sacctmgr prints these two under headers that its own `set` refuses.
+_HEADERS = {"MaxSubmitJobsPU": "MaxSubmitPU", "MaxSubmitJobsPA": "MaxSubmitPA"}
 _QOS_FLAGS = {
     "DENY_LIMIT": "DenyOnLimit",
     "ENFORCE_USAGE_THRESHOLD": "EnforceUsageThreshold",
@@ -99,7 +100,7 @@ def read_user_accounts(text: str) -> list[UserAccount]:
     """Each pair of user and account once, though a user may have an association for each partition."""
     with reading("its users"):
         found = (
-            UserAccount(row["user"], account, _either(row, "def acct", "defaultaccount"))
+            UserAccount(row["user"], account, _either(row, "Def Acct", "DefaultAccount"))
             for row in rows(text, needs=("user", "account"))
             for account in values.words(row["account"])
         )
@@ -142,9 +143,9 @@ def _association_from_row(row: Row) -> Association:
         account=row["account"],
         user=row["user"],
         partition=row.get("partition", ""),
-        parent="" if row["user"] else _either(row, "par name", "parentname"),
+        parent="" if row["user"] else _either(row, "Par Name", "ParentName"),
         qos=frozenset(values.words(row.get("qos"))),
-        default_qos=_either(row, "def qos", "defaultqos"),
+        default_qos=_either(row, "Def QOS", "DefaultQOS"),
         limits=_limits_in_row(row, _ASSOCIATION_LIMITS),
     )
 
@@ -163,11 +164,11 @@ def _association_from_entry(entry: Entry) -> Association:
 
 def _either(row: Row, short: str, full: str) -> str:
     """A column whose header some releases abbreviate."""
-    return row.get(short) or row.get(full, "")
+    return row.get(short.lower()) or row.get(full.lower(), "")
 
 
 def _limits_in_row(row: Row, names: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name in names if (value := row.get(name.lower()))}
+    return {name: value for name in names if (value := _either(row, _HEADERS.get(name, name), name))}
 
 
 def _limits_in_entry(entry: Entry, places: Mapping[str, str]) -> dict[str, str]:
