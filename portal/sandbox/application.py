@@ -64,11 +64,15 @@ class Process(Service):
 
 
 class Web(Process):
-    def __init__(self, root: Path, port: int, settings: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, port: int, settings: Mapping[str, str], stores: Sequence[Service]) -> None:
+        self.stores = stores
         arguments = ["portal.cli", "serve", "web", "--host", HOST, "--port", str(port)]
         super().__init__(root, "web", arguments, settings, [port])
 
     def is_ready(self) -> bool:
+        if not all(store.is_running() for store in self.stores):
+            # In a drill it may be started before them, and can't be healthy yet.
+            return super().is_ready()
         connection = http.client.HTTPConnection(HOST, self.ports[0], timeout=10)
         try:
             connection.request("GET", "/healthz")

@@ -45,7 +45,7 @@ class Stack:
         settings = application.settings(root, state.port, state.secret_key, self.postgres.url, self.redis.url)
         self.migrate = Process(root, "migrate", ["portal.cli", "manage", "migrate", "--noinput"], settings)
         self.seed = Process(root, "seed", ["portal.sandbox.seed"], settings)
-        self.web = Web(root, state.port, settings)
+        self.web = Web(root, state.port, settings, [self.postgres, self.redis])
         self.workers = [
             *(Process(root, name, ["portal.cli", "serve", name], settings) for name in ("worker", "beat")),
             *(SiteWorker(root, cluster, settings) for cluster in self.clusters),
@@ -91,9 +91,7 @@ class Stack:
 
     def start(self, say: Say) -> tuple[Login, ...]:
         say("Starting PostgreSQL, Redis, MariaDB and Slurm")
-        together(
-            [functools.partial(self._start_database, say), self.redis.start, lambda: self._start_slurm(say)]
-        )
+        together([lambda: self._start_slurm(say), lambda: self._start_database(say), self.redis.start])
         say("Starting Moorage's web server and workers")
         together(service.start for service in [self.web, *self.workers])
         say("Waiting for the clusters to take on the site's policy")
