@@ -31,6 +31,8 @@ def settle_gpus(chosen: Choices, notes: list[str]) -> str:
         notes.append(f"{about(total)} replaces {', '.join(map(cited, replaced))}.")
     _rewrite(chosen, {})
     if wanted.count:
+        if per_node := requests.get("gres") or requests.get("gpus-per-node"):
+            _grow(total, -(-wanted.count // per_node.count), chosen, notes)
         _spread(total, wanted.count, chosen, notes)
     return model
 
@@ -97,6 +99,13 @@ def _spread(total: Directive, count: int, chosen: Choices, notes: list[str]) -> 
         chosen.setdefault("nodes", Directive("nodes", str(nodes)))
     else:
         chosen["gpus"] = Directive("gpus", str(count))
+
+
+def _grow(total: Directive, nodes: int, chosen: Choices, notes: list[str]) -> None:
+    """--ntasks-per-node alone holds a job to one node's tasks, and it would wait for ever for the GPUs."""
+    if nodes > 1 and "ntasks-per-node" in chosen and not chosen.keys() & {"nodes", "ntasks", "nodelist"}:
+        chosen["nodes"] = Directive("nodes", str(nodes))
+        notes.append(f"{about(total)} takes {nodes} nodes, at the header's number of GPUs a node.")
 
 
 def _shrink(total: Directive, nodes: int, chosen: Choices, notes: list[str]) -> None:

@@ -54,7 +54,14 @@ def split_header(script: str, notes: list[str]) -> tuple[list[Word], str]:
 
     if foreign:
         notes.append(f"Line {foreign[0]}: #PBS and #BSUB lines are ignored. Write them as #SBATCH lines.")
-    if late := _first_late_directive(lines, end):
+    late = _first_late_directive(lines, end)
+    ending = lines[end].lstrip(_SPACE) if end < len(lines) else ""
+    if not ending[:1].isprintable() and (late or "#SBATCH" in ending):
+        raise ScriptError(
+            f"Line {end + 1}: the invisible character {shown(ending[0])} ends the header early, so the "
+            "#SBATCH lines from there on would be lost. Remove it."
+        )
+    if late:
         notes.append(
             f"Line {late}: #SBATCH lines from here on are ignored, as sbatch stops reading at the first "
             f"command ({shown(lines[end])}, line {end + 1}). Move them above it."

@@ -39,6 +39,9 @@ def read_job(script: str, overrides: Sequence[Directive] = ()) -> JobSpec:
         for name, directive in chosen.items()
         if OPTIONS[name].fate is Fate.PASSED
     ]
+    if "gpus-per-task" in chosen and "ntasks" not in chosen:
+        # 22.05 works the number of tasks out in some mixes of options, and refuses the job in others.
+        options.append(f"--ntasks={shape.gpus // int(value_of(chosen, 'gpus-per-task'))}")
     if waits.singleton:
         options.append("--dependency=singleton")
     return JobSpec(

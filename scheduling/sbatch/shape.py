@@ -110,16 +110,20 @@ class _Layout:
             self.node_tasks = self.node_gpus * gpu_tasks
         elif self.tasks:
             self.gpus = self.divide(self.tasks, gpu_tasks, ("ntasks-per-gpu", "ntasks"))
+        elif self.least == self.most:
+            self.gpus, self.tasks = self.least, self.least * gpu_tasks
         else:
             raise self.conflict(("ntasks-per-gpu",), "the number of GPUs is unknown. Add --gpus or --ntasks")
 
     def read_gpus_per_task(self) -> None:
         if not self.task_gpus:
             return
-        if not (self.gpus or self.tasks or self.node_tasks or self.most):
+        nodes_known = self.least == self.most or (self.node_tasks and not self.most)
+        if not (self.gpus or self.tasks or nodes_known):
             raise self.conflict(("gpus-per-task",), "the number of tasks is unknown. Add --ntasks")
+        names: tuple[str, ...]
         if self.gpus:
-            names: tuple[str, ...] = ("gpus-per-task", "gpus", "ntasks")
+            names = ("gpus-per-task", "gpus", "ntasks")
             self.tasks = self.agree(self.tasks, self.divide(self.gpus, self.task_gpus, names), "tasks", names)
         if self.node_gpus:
             names = ("gpus-per-task", *_PER_NODE, "ntasks-per-node")
@@ -130,7 +134,7 @@ class _Layout:
 
     def fit_nodes(self) -> None:
         if self.gpus and self.node_gpus:
-            names = ("gpus", *_PER_NODE, "nodes")
+            names: tuple[str, ...] = ("gpus", *_PER_NODE, "nodes")
             needed = self.divide(self.gpus, self.node_gpus, names)
             if not self.least <= needed <= (self.most or needed):
                 raise self.conflict(names, f"the GPUs fill {needed} node(s). Change or remove one of them")
@@ -148,9 +152,14 @@ class _Layout:
             self.most = min(self.most or self.tasks, self.tasks)
         elif not self.most and not self.gpus:
             self.most = self.least
-        if self.gpus and self.most:
-            self.most = min(self.most, self.gpus)
-        if self.least > (self.most or self.gpus):
+        elif not self.most and self.node_tasks:
+            # With no count of nodes sbatch takes this for the number of tasks, and a node needs one.
+            self.most = max(self.least, self.node_tasks)
+        if self.least <= self.gpus < self.most:
+            self.most = self.gpus
+        # Slurm lets tasks spill onto nodes without a GPU, but not nodes that were asked for.
+        asked = "nodes" in self.chosen or "nodelist" in self.chosen
+        if self.least > (self.most or self.gpus) or (asked and 0 < self.gpus < self.least):
             names = ("gpus", "ntasks", "ntasks-per-gpu", "ntasks-per-node", "nodes", "nodelist")
             raise self.conflict(names, "every node needs a task and a GPU. Ask for more, or for fewer nodes")
 
@@ -158,6 +167,9 @@ class _Layout:
         nodes = self.least
         tasks = self.tasks or nodes * (self.node_tasks or 1)
         node_tasks = min(self.node_tasks, tasks) or _ceil(tasks, self.most or tasks)
+        if self.node_tasks and self.tasks != 1:
+            # Slurm sets aside a full node's worth even where the tasks don't fill the last node.
+            tasks, node_tasks = nodes * self.node_tasks, self.node_tasks
         gpus = self.gpus or nodes * self.node_gpus or tasks * self.task_gpus
         node_gpus = self.node_gpus or node_tasks * self.task_gpus or _ceil(gpus, self.most or gpus or 1)
         if not gpus and self.megabytes("mem-per-gpu"):
@@ -165,9 +177,6 @@ class _Layout:
 
         if "overcommit" in self.chosen:
             tasks, node_tasks = nodes, 1
-        elif self.node_tasks:
-            # Slurm sets aside a full node's worth of CPUs even where the tasks don't fill the last node.
-            tasks, node_tasks = nodes * self.node_tasks, self.node_tasks
         task_cpus = self.number("cpus-per-task") or 1
         gpu_cpus, floor = self.number("cpus-per-gpu"), self.number("mincpus")
         per_cpu = self.megabytes("mem-per-cpu")

@@ -69,7 +69,7 @@ def parse_megabytes(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,18})(?:([KMGT])B?)?", text, re.ASCII | re.IGNORECASE)
     if not match:
         raise ScriptError("Give a whole number of megabytes, or one with K, M, G or T, such as 1536M or 16G.")
-    kilobytes = int(match[1]) * 1024 ** "KMGT".index((match[2] or "M").upper())
+    kilobytes: int = int(match[1]) * 1024 ** "KMGT".index((match[2] or "M").upper())
     if kilobytes > MAX_NUMBER * 1024:
         raise ScriptError("Give a size under 2048T.")
     return -(-kilobytes // 1024)
