@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 from portal.sandbox import programs
@@ -27,11 +28,12 @@ SMALL_AND_QUICK = [
 class MariaDB(Service):
     user = "slurm"
 
-    def __init__(self, root: Path, port: int, password: str) -> None:
+    def __init__(self, root: Path, port: int, password: str, databases: Sequence[str]) -> None:
         super().__init__(root, "mariadb", [port])
         self.folder = root / "mariadb"
         self.port = port
         self.password = password
+        self.databases = databases
 
     def launch(self) -> None:
         make_folder(self.folder, 0o700)
@@ -49,12 +51,12 @@ class MariaDB(Service):
             )
             new.rename(data)
         account = f"'{self.user}'@'{HOST}'"
-        grants = write_file(
-            self.folder / "grants.sql",
-            f"CREATE OR REPLACE USER {account} IDENTIFIED BY '{self.password}';\n"
-            f"GRANT ALL ON `slurm\\_%`.* TO {account};\n",
-            0o600,
-        )
+        statements = [f"CREATE OR REPLACE USER {account} IDENTIFIED BY '{self.password}';\n"]
+        for database in self.databases:
+            # slurmdbd would create it, but with Debian 13's client library every query then fails.
+            statements.append(f"CREATE DATABASE IF NOT EXISTS `{database}`;\n")
+            statements.append(f"GRANT ALL ON `{database}`.* TO {account};\n")
+        grants = write_file(self.folder / "grants.sql", "".join(statements), 0o600)
         self.spawn(
             [
                 programs.find("mariadbd"),

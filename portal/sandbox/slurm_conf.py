@@ -165,7 +165,6 @@ class ClusterConf:
             "AccountingStorageTRES": ",".join(["gres/gpu", *(f"gres/gpu:{m}" for m in self.gpu_models)]),
             "StateSaveLocation": self.folder / "state",
             "SlurmctldPidFile": self.folder / "state/pid",
-            "SlurmctldLogFile": "/dev/null",
             "SlurmdLogFile": self.folder / "slurmd-%n.log",
             "TaskProlog": self.folder / "task-prolog",
         }

@@ -15,7 +15,7 @@ class Slurmdbd(Service):
     def __init__(self, root: Path, name: str, port: int, munge: Munge, mariadb: MariaDB) -> None:
         super().__init__(root, f"slurmdbd-{name}", [port])
         self.folder = root / "slurmdbd" / name
-        self.database = f"slurm_{name}"
+        self.database = name
         self.port = port
         self.munge = munge
         self.mariadb = mariadb
@@ -31,7 +31,6 @@ class Slurmdbd(Service):
             "CommunicationParameters": "NoInAddrAny",
             "SlurmUser": unix_user(),
             "PidFile": self.folder / "pid",
-            "LogFile": "/dev/null",
             "StorageType": "accounting_storage/mysql",
             "StorageHost": HOST,
             "StoragePort": self.mariadb.port,

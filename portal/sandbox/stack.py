@@ -30,7 +30,7 @@ class Stack:
         port = itertools.count(state.port + 2)
         self.postgres = Postgres(root, next(port), state.postgres_password)
         self.redis = Redis(root, next(port), state.redis_password)
-        self.mariadb = MariaDB(root, next(port), state.mariadb_password)
+        self.mariadb = MariaDB(root, next(port), state.mariadb_password, fleet.SLURMDBDS)
         self.munge = Munge(root)
         self.slurmdbds = {
             name: Slurmdbd(root, name, next(port), self.munge, self.mariadb) for name in fleet.SLURMDBDS

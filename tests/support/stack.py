@@ -93,8 +93,8 @@ def slurm_clusters(clusters: Mapping[str, Sequence[NodeRow]]) -> Iterator[dict[s
     with open_folder() as root, ExitStack() as cleanup:
         port = free_ports(2)
         munge = Munge(root)
-        mariadb = MariaDB(root, port, secrets.token_hex(16))
-        slurmdbd = Slurmdbd(root, "test", port + 1, munge, mariadb)
+        mariadb = MariaDB(root, port, secrets.token_hex(16), ["accounting"])
+        slurmdbd = Slurmdbd(root, "accounting", port + 1, munge, mariadb)
         for service in (munge, mariadb, slurmdbd):
             cleanup.callback(service.stop, kill=True)
             service.start()
