@@ -19,6 +19,8 @@ from portal.sandbox.files import make_folder
 # Children inherit this variable, which is how those of a killed daemon are recognised.
 MARK = "MOORAGE_SANDBOX_SERVICE"
 START_SECONDS = 180
+# Longer than a command's own patience, so that its more telling message comes first.
+RUN_SECONDS = 600
 LOG_TAIL_LINES = 20
 
 # Set to make every thread that is waiting for a service give up.
@@ -93,7 +95,7 @@ class Service:
     ) -> str:
         """Run a command to its end as part of this service. Returns its output if that was asked for."""
         with self._open(command, stdin=subprocess.PIPE, **options) as child:
-            deadline = time.monotonic() + START_SECONDS
+            deadline = time.monotonic() + RUN_SECONDS
             unsent: bytes | None = stdin.encode()
             while True:
                 try:
@@ -106,7 +108,7 @@ class Service:
                     os.killpg(child.pid, signal.SIGKILL)
                     if ended:
                         raise ended[0].failure("ended as it was starting")
-                    raise self.failure(f"did not finish within {START_SECONDS} seconds")
+                    raise self.failure(f"did not finish within {RUN_SECONDS} seconds")
         if child.returncode:
             raise self.failure(f"failed with exit status {child.returncode}")
         return (output or b"").decode()
