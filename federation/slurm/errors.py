@@ -12,3 +12,7 @@ class Unreadable(Unreachable):
 
 class Rejected(SlurmError):
     """The cluster answered, and said no."""
+
+
+class NotReady(Rejected):
+    """A job was turned away for want of an account, a QOS or a Unix user that may be on its way."""

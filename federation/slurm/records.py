@@ -26,6 +26,10 @@ class JobState(StrEnum):
         """Whether the job is over for good. A requeued job is not."""
         return self in _ENDED
 
+    @property
+    def holds_resources(self) -> bool:
+        return self in (JobState.STARTING, JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING)
+
 
 _ENDED = frozenset(
     {
@@ -160,3 +164,12 @@ class Partition:
     default_memory_per_cpu_mb: int | None = None
     # Billing units for a CPU, a GiB and a GPU, under the keys "cpu", "mem" and "gres/gpu"
     billing_weights: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """A cluster's accounts, limits and partitions, as they are or as they should be."""
+
+    qos: tuple[Qos, ...] = ()
+    associations: tuple[Association, ...] = ()
+    partitions: tuple[Partition, ...] = ()

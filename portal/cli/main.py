@@ -8,6 +8,7 @@ COMMANDS = {
     "apply": "portal.cli.site",
     "cluster": "portal.cli.site",
     "manage": "portal.cli.servers",
+    "member": "portal.cli.tenants",
     "project": "portal.cli.tenants",
     "request": "portal.cli.site",
     "sandbox": "portal.cli.sandbox",

@@ -40,3 +40,22 @@ def print_fields(fields: Mapping[str, object]) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         click.echo(f"{name.ljust(width)}  {plain(value)}")
+
+
+def show_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(rows, columns)
+
+
+def show_row(row: Mapping[str, Any], fields: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        print_json(row)
+    else:
+        print_fields({name: row[name] for name in fields})
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(f"Note: {plain(note)}", err=True)

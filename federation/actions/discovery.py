@@ -1,0 +1,78 @@
+"""Keeping the fleet's rows true to what each cluster says."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from django.db import transaction
+from django.utils import timezone
+
+from federation.models import Cluster, Node
+from federation.signals import cluster_reshaped, fleet_changed
+from federation.slurm import records
+from federation.slurm.survey import Survey
+from tenants.access import Actor
+from tenants.slurm_names import owned
+
+DISCOVERY = Actor(rule="discovery")
+UNTYPED_MODEL = "gpu"
+HARDWARE = frozenset({"cpus", "memory_mb", "gpus", "gpu_model", "shared"})
+
+
+def _columns(node: records.Node) -> dict[str, object]:
+    models = {gpus.model.lower() or UNTYPED_MODEL for gpus in node.gpus}
+    return {
+        "state": node.state,
+        "reason": node.reason,
+        "cpus": node.cpus,
+        "memory_mb": node.memory_mb,
+        "gpus": sum(gpus.count for gpus in node.gpus),
+        "gpu_model": models.pop() if len(models) == 1 else "",
+        "features": list(node.features),
+        "shared": not all(map(owned, node.partitions)),
+    }
+
+
+@transaction.atomic
+def record_survey(cluster: Cluster, survey: Survey) -> None:
+    cluster.slurm_version, cluster.pyxis = survey.version, survey.pyxis
+    cluster.missing_settings, cluster.surveyed_at = list(survey.missing_settings), timezone.now()
+    cluster.save(update_fields=["slurm_version", "pyxis", "missing_settings", "surveyed_at"])
+
+
+@transaction.atomic
+def record_nodes(cluster: Cluster, nodes: Sequence[records.Node]) -> None:
+    known = {node.name: node for node in cluster.nodes.all()}
+    changed: set[str] = set()
+    for node in nodes:
+        columns = _columns(node)
+        row = known.pop(node.name, None)
+        if row is None:
+            Node.objects.create(cluster=cluster, name=node.name, **columns)
+            changed |= HARDWARE
+        elif differing := {name: value for name, value in columns.items() if getattr(row, name) != value}:
+            Node.objects.filter(pk=row.pk).update(**differing)
+            changed |= differing.keys()
+    if known:
+        cluster.nodes.filter(name__in=known).delete()
+        changed |= HARDWARE
+    if changed:
+        fleet_changed.send(Cluster, cluster=cluster)
+    if changed & HARDWARE:
+        cluster_reshaped.send(Cluster, actor=DISCOVERY, cluster=cluster, reason=f"{cluster}'s nodes changed")
+
+
+@transaction.atomic
+def record_busy_gpus(cluster: Cluster, jobs: Iterable[records.Job]) -> None:
+    """Mark the GPUs of every job, the site's own included."""
+    busy: dict[str, set[int]] = defaultdict(set)
+    for job in jobs:
+        for held in job.held if job.state.holds_resources else ():
+            busy[held.node].update(held.indexes)
+    changed = [
+        node for node in cluster.nodes.only("name", "busy", "cluster") if set(node.busy) != busy[node.name]
+    ]
+    for node in changed:
+        node.busy = sorted(busy[node.name])
+    if changed:
+        Node.objects.bulk_update(changed, ["busy"], batch_size=500)
+        fleet_changed.send(Cluster, cluster=cluster)

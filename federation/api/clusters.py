@@ -1,0 +1,55 @@
+from collections import Counter
+from typing import Any
+
+from django.db.models import QuerySet
+from rest_framework import serializers
+from rest_framework.serializers import BaseSerializer
+from rest_framework.viewsets import ReadOnlyModelViewSet
+
+from federation.models import Cluster
+from tenants.api.door import Door
+
+
+class ClusterSerializer(serializers.ModelSerializer[Cluster]):
+    gpus = serializers.SerializerMethodField()
+    gpus_busy = serializers.SerializerMethodField()
+    gpu_models = serializers.SerializerMethodField(help_text="How many GPUs there are of each model.")
+
+    class Meta:
+        model = Cluster
+        fields = ["name", "description", "state", "gpus", "gpus_busy", "gpu_models", "pyxis"]
+
+    def get_gpus(self, cluster: Cluster) -> int:
+        return sum(node.gpus for node in cluster.nodes.all())
+
+    def get_gpus_busy(self, cluster: Cluster) -> int:
+        return sum(len(node.busy) for node in cluster.nodes.all())
+
+    def get_gpu_models(self, cluster: Cluster) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for node in cluster.nodes.all():
+            counts[node.gpu_model or "mixed"] += node.gpus
+        return dict(+counts)
+
+
+class StaffClusterSerializer(ClusterSerializer):
+    class Meta(ClusterSerializer.Meta):
+        fields = [
+            *ClusterSerializer.Meta.fields,
+            *("slurm_version", "missing_settings", "policy_approval", "last_seen_at", "last_error"),
+        ]
+
+
+class Clusters(Door, ReadOnlyModelViewSet[Cluster]):
+    """Staff also get each cluster's release, what its slurm.conf lacks, and its last error."""
+
+    queryset = Cluster.objects.none()
+    lookup_field = "name"
+
+    def get_queryset(self) -> QuerySet[Cluster]:
+        return Cluster.objects.prefetch_related("nodes")
+
+    def get_serializer_class(self) -> type[BaseSerializer[Any]]:
+        # There is no actor while the schema is being written.
+        actor = getattr(self, "actor", None)
+        return StaffClusterSerializer if actor and actor.is_staff else ClusterSerializer

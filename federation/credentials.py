@@ -1,0 +1,22 @@
+"""Turning a cluster's row into a driver. This works only in a process that holds the cluster's secret."""
+
+from pathlib import Path
+
+from django.conf import settings
+
+from federation.models import Cluster
+from federation.slurm.access import Access
+from federation.slurm.driver import Slurm
+from federation.slurm.errors import Unreachable
+from federation.slurm.shell import LocalShell
+
+
+def connect(cluster: Cluster) -> Slurm:
+    if not settings.SECRETS_DIR:
+        raise Unreachable("This process holds no cluster credentials: MOORAGE_SECRETS_DIR is not set.")
+    path = Path(settings.SECRETS_DIR) / f"{cluster.secret}.json"
+    try:
+        access = Access.from_json(path.read_text())
+    except (OSError, ValueError) as error:
+        raise Unreachable(f"The access file {path} can't be used: {error}") from error
+    return Slurm(cluster.name, access, LocalShell(access), timeout=settings.SLURM_TIMEOUT)

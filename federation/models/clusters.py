@@ -1,0 +1,54 @@
+from django.core.validators import MinValueValidator, RegexValidator
+from django.db import models
+
+from tenants.models.names import validate_slug
+
+
+class Cluster(models.Model):
+    class State(models.TextChoices):
+        ONLINE = "online"
+        SUSPECT = "suspect"
+        LOST = "lost"
+
+    class Approval(models.TextChoices):
+        AUTOMATIC = "automatic"
+        MANUAL = "manual"
+
+    name = models.CharField(
+        max_length=40, unique=True, validators=[validate_slug], help_text="Its ClusterName in slurm.conf."
+    )
+    description = models.CharField(max_length=200, blank=True)
+    secret = models.CharField(
+        max_length=80,
+        validators=[RegexValidator(r"\A\w[\w.-]*\Z", "Use a file name, without a folder.")],
+        help_text="The name of the access file that only this cluster's site worker holds.",
+    )
+    policy_approval = models.CharField(
+        max_length=10,
+        choices=Approval,
+        default=Approval.AUTOMATIC,
+        help_text="With manual, every change to this cluster's Slurm policy waits for staff.",
+    )
+    requests_per_second = models.PositiveIntegerField(
+        default=200,
+        validators=[MinValueValidator(1)],
+        help_text="The most change requests that its site worker applies in a second.",
+    )
+
+    state = models.CharField(max_length=10, choices=State, default=State.SUSPECT, editable=False)
+    last_seen_at = models.DateTimeField(null=True, editable=False)
+    last_error = models.TextField(blank=True, editable=False)
+    surveyed_at = models.DateTimeField(null=True, editable=False)
+    slurm_version = models.CharField(max_length=20, blank=True, editable=False)
+    pyxis = models.BooleanField("Pyxis", default=False, editable=False)
+    missing_settings = models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks.")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def online(self) -> bool:
+        return self.state == self.State.ONLINE

@@ -1,0 +1,35 @@
+import json
+from dataclasses import MISSING, dataclass, fields
+from typing import Self
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Access:
+    """How to reach a cluster. It comes from the site worker's own disk, because whoever can write to the
+    database must not be able to choose which programs run or which files are written."""
+
+    partitions_file: str  # Moorage's own, which slurm.conf includes
+    work_root: str
+    state_root: str = ""  # on a volume that outlives the cluster; otherwise state stays in the work root
+    slurm_conf: str = ""
+    path: str = "/usr/local/bin:/usr/bin:/bin"
+    wrapper: str = "/usr/local/libexec/moorage-as-user"
+    shared_user: str = ""  # runs everyone's jobs as the site worker's own user, with no sudo
+    login_environment: bool = True  # gives jobs what a login shell sets up, such as `module`
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        values = json.loads(text)
+        if not isinstance(values, dict):
+            raise ValueError("it must hold one JSON object")
+        known = {field.name: field for field in fields(cls)}
+        for name, value in values.items():
+            if name not in known:
+                raise ValueError(f"unknown key {name!r}; the keys are {', '.join(known)}")
+            if type(value) is not known[name].type:
+                raise ValueError(f"{name} has the wrong type")
+        if missing := [
+            name for name, field in known.items() if field.default is MISSING and name not in values
+        ]:
+            raise ValueError(f"it lacks {' and '.join(missing)}")
+        return cls(**values)

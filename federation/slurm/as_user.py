@@ -1,0 +1,169 @@
+#!/usr/bin/python3 -IS
+"""The one program that Moorage may run as a cluster's users. It submits jobs and reads their logs.
+
+Install it, owned by root, as /usr/local/libexec/moorage-as-user. It reads one JSON request on standard
+input and prints one JSON line for each result. It needs only Python 3.6 and its standard library.
+"""
+
+import base64
+import json
+import os
+import pwd
+import stat
+import subprocess
+import sys
+from typing import Any, Dict, List
+
+FIRST_PERSON_UID = 1000
+NOBODY_UID = 65534
+MOST_LOG_BYTES = 1 << 20
+
+Json = Dict[str, Any]
+
+
+def private_folder(path: str) -> None:
+    if not os.path.lexists(path):
+        os.mkdir(path, 0o700)
+    found = os.lstat(path)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+        raise PermissionError(0, "It is not a folder of this user's", path)
+
+
+def private_file(path: str, content: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    with open(descriptor, "wb") as file:
+        file.write(content)
+
+
+def user_environment(request: Json) -> Dict[str, str]:
+    user = pwd.getpwuid(os.getuid())
+    environment = {
+        "HOME": user.pw_dir,
+        "USER": user.pw_name,
+        "LOGNAME": user.pw_name,
+        "SHELL": user.pw_shell,
+        "LANG": "C.UTF-8",
+        "PATH": request["slurm"]["PATH"],
+    }
+    if not request["login_environment"]:
+        return environment
+    try:
+        # A profile may print things, so a NUL marks where the environment begins.
+        login = ["bash", "--login", "-c", r"printf '\0'; exec env -0"]
+        listing = subprocess.check_output(
+            login, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=5
+        )
+    except (OSError, subprocess.SubprocessError):
+        return environment
+    pairs = (os.fsdecode(item).partition("=") for item in listing.split(b"\0")[1:])
+    environment.update((name, value) for name, _, value in pairs if name and name not in ("PWD", "_"))
+    return environment
+
+
+def usable_log(pattern: str, directory: str) -> str:
+    """The pattern as an absolute path whose folder exists, or nothing. Slurm fails silently without one."""
+    path = os.path.join(directory.replace("%", "%%"), pattern)
+    folder = os.path.dirname(path)
+    if "%" in folder.replace("%%", ""):
+        return ""
+    folder = folder.replace("%%", "%")
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        return ""
+    return path if path == os.devnull or (os.access(folder, os.W_OK) and not os.path.isdir(path)) else ""
+
+
+def submit(job: Json, environment: Dict[str, str], request: Json) -> Json:
+    folder = job["folder"]
+    private_folder(folder)
+    private_folder(job["state_folder"])
+    directory = os.path.join(folder, os.path.expanduser(job["directory"])) if job["directory"] else folder
+    os.chdir(directory)
+
+    options: List[str] = ["--parsable", "--ignore-pbs", "--chdir=" + directory]
+    logs = {name: job[name] and usable_log(job[name], directory) for name in ("stdout", "stderr")}
+    unusable = [job[name] for name in logs if job[name] and not logs[name]]
+    if not logs["stdout"]:
+        logs["stdout"] = os.path.join(folder.replace("%", "%%"), job["default_log"])
+        options.append("--open-mode=append")
+    options.append("--output=" + logs["stdout"])
+    if logs["stderr"]:
+        options.append("--error=" + logs["stderr"])
+
+    # In a file, because any user can read a command line and sbatch obeys SBATCH_ variables.
+    variables = os.path.join(folder, ".environment")
+    pairs = dict(environment, **job["environment"])
+    private_file(variables, "\0".join(map("=".join, pairs.items())).encode("utf-8", "surrogateescape"))
+    try:
+        argv = ["sbatch", "--export-file=" + variables, *options, *job["options"]]
+        process = subprocess.Popen(
+            [argument.encode("utf-8", "surrogateescape") for argument in argv],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=request["slurm"],
+        )
+        try:
+            output, errors = process.communicate(job["script"].encode(), request["timeout"])
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return {"timed_out": True}
+    finally:
+        os.unlink(variables)
+    return {
+        "status": process.returncode,
+        "output": output.decode(errors="replace"),
+        "errors": errors.decode(errors="replace"),
+        "directory": directory,
+        "unusable_logs": unusable,
+        **logs,
+    }
+
+
+def submit_all(request: Json) -> None:
+    environment = user_environment(request)
+    for job in request["jobs"]:
+        try:
+            result = submit(job, environment, request)
+        except OSError as error:
+            result = {"os_error": f"{error.filename}: {error.strerror}"}
+        print(json.dumps(result), flush=True)
+        if result.get("timed_out"):
+            return
+
+
+def read_log(request: Json) -> Json:
+    try:
+        # Without O_NONBLOCK, a log that is a named pipe would hang us.
+        descriptor = os.open(request["path"].encode(), os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return {"offset": 0, "size": 0, "data": ""}
+    except OSError as error:
+        return {"os_error": error.strerror}
+    found = os.fstat(descriptor)
+    size = found.st_size if stat.S_ISREG(found.st_mode) else 0
+    offset = request["offset"]
+    if offset < 0:
+        offset = max(0, size + offset)
+    elif offset > size:
+        offset = 0  # a restart has truncated the file
+    data = os.pread(descriptor, min(request["limit"], MOST_LOG_BYTES), offset) if size else b""
+    return {"offset": offset, "size": size, "data": base64.b64encode(data).decode()}
+
+
+def main() -> None:
+    uid = os.getuid()
+    if "SUDO_USER" in os.environ and (uid < FIRST_PERSON_UID or uid == NOBODY_UID):
+        sys.exit("moorage-as-user: refusing to act as root or a system account")
+    request = json.loads(sys.stdin.buffer.read().decode())
+    if request["action"] == "submit":
+        submit_all(request)
+    elif request["action"] == "read":
+        print(json.dumps(read_log(request)))
+    else:
+        sys.exit("moorage-as-user: unknown action")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""Slurm's commands, for every release from 22.05 on."""
+
+import base64
+import json
+import secrets
+import sys
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from federation.slurm.access import Access
+from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable, Unreadable
+from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read_outcome, wrapper_job
+from federation.slurm.logs import LogPiece
+from federation.slurm.plan import Found, Step
+from federation.slurm.read.accounting import SACCT_FIELDS, read_accounting
+from federation.slurm.read.config import read_config, read_partitions, read_version
+from federation.slurm.read.jobs import read_queue
+from federation.slurm.read.nodes import read_nodes
+from federation.slurm.read.policy import (
+    ASSOCIATION_FIELDS,
+    QOS_FIELDS,
+    USER_FIELDS,
+    read_associations,
+    read_qos,
+    read_user_accounts,
+)
+from federation.slurm.records import Job, Node, Policy
+from federation.slurm.shell import Reply, Shell, slurm_environment
+from federation.slurm.survey import Survey, missing_settings
+
+WRAPPER_SOURCE = Path(__file__).with_name("as_user.py")
+FIRST_PERSON_UID = 1000
+NOBODY_UID = 65534
+IDS_A_CALL = 2000
+
+
+class Slurm:
+    def __init__(self, name: str, access: Access, shell: Shell, *, timeout: float) -> None:
+        self.name = name
+        self.access = access
+        self._shell = shell
+        self._timeout = timeout
+
+    def _run(self, *argv: str, stdin: str = "") -> Reply:
+        return self._shell.run(argv, stdin=stdin, timeout=self._timeout)
+
+    def _ask(self, *argv: str) -> str:
+        reply = self._run(*argv)
+        if reply.status:
+            raise Unreachable(f"{argv[0]}: {complaint(reply.errors or reply.output)}")
+        return reply.output
+
+    @cached_property
+    def version(self) -> tuple[int, int]:
+        return read_version(self._ask("sinfo", "--version"))
+
+    def survey(self) -> Survey:
+        config = read_config(self._ask("scontrol", "show", "config"))
+        if config.get("ClusterName") != self.name:
+            raise Unreachable(
+                f"The access file leads to cluster {config.get('ClusterName')}, not {self.name}"
+            )
+        pyxis = "--container-image" in self._ask("sbatch", "--help")
+        return Survey(config.get("SLURM_VERSION", ""), pyxis, missing_settings(config))
+
+    def nodes(self) -> list[Node]:
+        command = ("sinfo",) if self.version < (23, 2) else ("scontrol", "--all", "show", "nodes")
+        nodes = read_nodes(self._ask(*command, "--json"))
+        if not nodes:
+            raise Unreadable("The cluster listed no nodes")
+        return nodes
+
+    def jobs(self) -> list[Job]:
+        """Every job that the controller remembers, those that have just ended included."""
+        return read_queue(self._ask("squeue", "--all", "--states=all", "--json"))
+
+    def _sacct(self, *filters: str) -> list[Job]:
+        # Job names and comments can hold any fixed delimiter, but not one that nobody can foresee.
+        delimiter = f"|{secrets.token_hex(4)}|"
+        everything = ("--allusers", "--allocations", "--duplicates", f"--clusters={self.name}")
+        form = ("--parsable2", f"--delimiter={delimiter}", f"--format={','.join(SACCT_FIELDS)}")
+        return read_accounting(self._ask("sacct", *everything, *form, *filters))
+
+    def runs_since(self, start: datetime) -> list[Job]:
+        return self._sacct(f"--starttime={start.astimezone(UTC):%Y-%m-%dT%H:%M:%S}", "--endtime=now")
+
+    def runs_of(self, job_ids: Collection[int]) -> list[Job]:
+        ids = sorted(job_ids)
+        runs = []
+        for first in range(0, len(ids), IDS_A_CALL):
+            runs += self._sacct(f"--jobs={','.join(map(str, ids[first : first + IDS_A_CALL]))}")
+        return runs
+
+    def cancel(self, account: str, job_ids: Collection[int]) -> None:
+        """Naming the account keeps a reused job id from hitting somebody else."""
+        reply = self._run("scancel", "--quiet", f"--account={account}", *map(str, job_ids))
+        if reply.status:
+            raise Unreachable(f"scancel: {complaint(reply.errors)}")
+
+    def requeue(self, job_ids: Collection[int]) -> None:
+        self.carry_out(Step("Requeue", ("scontrol", "requeue", ",".join(map(str, job_ids)))))
+
+    def people(self, unix_names: Collection[str]) -> frozenset[str]:
+        """Those of the names that have an account on the cluster, other than root's or a system account."""
+        if self.access.shared_user or not unix_names:
+            return frozenset(unix_names) & {self.access.shared_user}
+        reply = self._run("getent", "passwd", "--", *unix_names)
+        if reply.status not in (0, 2):  # 2 says that some were not found
+            raise Unreachable(f"getent: {complaint(reply.errors)}")
+        entries = (line.split(":") for line in reply.output.splitlines())
+        return frozenset(e[0] for e in entries if FIRST_PERSON_UID <= int(e[2]) != NOBODY_UID)
+
+    def _as_user(self, user: str, request: dict[str, object], timeout: float) -> list[dict[str, Any]]:
+        argv: tuple[str, ...]
+        if self.access.shared_user:
+            argv = (sys.executable, "-I", "-S", str(WRAPPER_SOURCE))
+        elif user in self.people([user]):
+            argv = ("sudo", "--non-interactive", f"--user={user}", "--", self.access.wrapper)
+        else:
+            raise NotReady(f"{self.name} has no person's Unix account named {user}")
+        reply = self._shell.run(argv, stdin=json.dumps(request), timeout=timeout)
+        if reply.status and not reply.output and reply.errors.startswith(("sudo:", "Sorry,")):
+            raise NotReady(f"Moorage may not act as {user} on {self.name}: {complaint(reply.errors)}")
+        if not reply.output:
+            raise Unreachable(f"The wrapper failed: {complaint(reply.errors)}")
+        try:
+            return [json.loads(line) for line in reply.output.splitlines()]
+        except ValueError as error:
+            raise Unreadable("The wrapper's answer was cut short") from error
+
+    def submit(self, user: str, launches: Sequence[Launch]) -> list[Launched | SlurmError]:
+        """One outcome for each launch. After an Unreachable, look for the tag before sending it again."""
+        request: dict[str, object] = {
+            "action": "submit",
+            "jobs": [wrapper_job(launch, self.access) for launch in launches],
+            "slurm": {k: v for k, v in slurm_environment(self.access).items() if k in ("PATH", "SLURM_CONF")},
+            "login_environment": self.access.login_environment,
+            "timeout": self._timeout,
+        }
+        try:
+            results = self._as_user(user, request, 2 * self._timeout + len(launches))
+        except SlurmError as error:
+            return [error] * len(launches)
+        unanswered = [Unreachable("sbatch gave no answer in time")] * (len(launches) - len(results))
+        return [*map(read_outcome, results), *unanswered]
+
+    def read_log(self, user: str, path: str, offset: int, limit: int) -> LogPiece:
+        """A negative offset counts from the end. A file that isn't there yet is empty."""
+        request = {"action": "read", "path": path, "offset": offset, "limit": limit}
+        (result,) = self._as_user(user, request, self._timeout)
+        if "os_error" in result:
+            raise Rejected(f"{path}: {result['os_error']}")
+        return LogPiece(base64.b64decode(result["data"]), result["offset"], result["size"])
+
+    def _show(self, *query: str, fields: Sequence[str]) -> str:
+        return self._ask("sacctmgr", "--parsable2", "show", *query, f"format={','.join(fields)}")
+
+    def policy(self) -> Found:
+        here = f"cluster={self.name}"
+        # WOPLimits shows what is set on each association, and not what it inherits.
+        associations = self._show("association", here, "WOPLimits", fields=ASSOCIATION_FIELDS)
+        partitions = self._ask("scontrol", "--all", "--oneliner", "show", "partition")
+        return Found(
+            policy=Policy(
+                qos=tuple(read_qos(self._show("qos", fields=QOS_FIELDS))),
+                associations=tuple(read_associations(associations)),
+                partitions=tuple(read_partitions(partitions)),
+            ),
+            users=tuple(read_user_accounts(self._show("user", "withassoc", here, fields=USER_FIELDS))),
+            partitions_file=self._run("cat", "--", self.access.partitions_file).output,
+        )
+
+    def carry_out(self, step: Step) -> None:
+        reply = self._run(*step.argv, stdin=step.stdin)
+        why = complaint(reply.errors + reply.output)
+        if reply.status and not why.startswith(("Nothing modified", "Nothing new added", "Nothing deleted")):
+            raise (Unreachable if NO_ANSWER.search(why) else Rejected)(f"{step.argv[0]}: {why}")

@@ -1,0 +1,34 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from rest_framework.routers import SimpleRouter
+
+from federation.api.clusters import Clusters
+from portal.api.site import SiteFile
+from scheduling.api.contracts import Contracts, Offboarding
+from scheduling.api.workloads import Workloads
+from tenants.api.projects import Projects
+from tenants.api.records import AuditLog, ChangeRequests
+from tenants.api.tenants import Tenants
+from tenants.api.tokens import Tokens
+from tenants.api.usage import UsageExport
+
+app_name = "api"
+
+router = SimpleRouter()
+router.register("audit", AuditLog, "audit")
+router.register("clusters", Clusters, "cluster")
+router.register("contracts", Contracts, "contract")
+router.register("projects", Projects, "project")
+router.register("requests", ChangeRequests, "request")
+router.register("tenants", Tenants, "tenant")
+router.register("tokens", Tokens, "token")
+router.register("workloads", Workloads, "workload")
+
+urlpatterns = [
+    path("", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    path("schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("site/", SiteFile.as_view(), name="site"),
+    path("tenants/<slug:slug>/offboard/", Offboarding.as_view(), name="tenant-offboard"),
+    path("usage/", UsageExport.as_view(), name="usage"),
+    *router.urls,
+]

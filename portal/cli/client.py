@@ -1,0 +1,115 @@
+"""The REST API, over the standard library's HTTP client, which starts faster than any other."""
+
+import http.client
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+import click
+
+TIMEOUT_SECONDS = 120
+TRIES = 3
+
+
+def segment(text: str) -> str:
+    """A user's text as one part of a path."""
+    if not text.strip("."):
+        raise click.ClickException(f"{text!r} is not a name.")
+    return quote(text.replace("/", " "), safe="", errors="replace")
+
+
+def _connect_to(address: tuple[str, int], *rest: Any) -> socket.socket:
+    # Browsers know that *.localhost is this machine, but many resolvers don't.
+    host, port = address
+    return socket.create_connection(("localhost" if host.endswith(".localhost") else host, port), *rest)
+
+
+class Client:
+    def __init__(self) -> None:
+        url, self._token = (
+            os.environ.get("MOORAGE_URL", "").strip(),
+            os.environ.get("MOORAGE_TOKEN", "").strip(),
+        )
+        if not url or not self._token:
+            raise click.ClickException(
+                "Set MOORAGE_URL and MOORAGE_TOKEN. `moorage sandbox info` shows a sandbox's."
+            )
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise click.ClickException("MOORAGE_TOKEN is not a token. Copy it again.")
+        try:
+            parts = urlsplit(url)
+            kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
+            self._connection = kind(parts.hostname or "\n", parts.port, timeout=TIMEOUT_SECONDS)
+        except (KeyError, ValueError, http.client.InvalidURL):
+            raise click.ClickException(f"MOORAGE_URL is {url!r}. Write it as https://HOST.") from None
+        setattr(self._connection, "_create_connection", _connect_to)  # noqa: B010
+        self._url = url
+        self._prefix = parts.path.rstrip("/").removesuffix("/api/v1") + "/api/v1/"
+
+    def open(
+        self, method: str, path: str, query: Mapping[str, object], body: object = None, key: str = ""
+    ) -> http.client.HTTPResponse:
+        """A request is sent again only if that is harmless: it reads, or it has an idempotency key."""
+        headers = {"Authorization": f"Bearer {self._token}"}
+        if body is not None:
+            headers["Content-Type"] = "application/yaml" if isinstance(body, bytes) else "application/json"
+        if key:
+            headers["Idempotency-Key"] = quote(key, errors="replace")
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        given = {name: value for name, value in query.items() if value is not None}
+        target = f"{self._prefix}{path}?{urlencode(given, doseq=True, errors='replace')}"
+        for tries_left in reversed(range(TRIES if method == "GET" or key else 1)):
+            try:
+                self._connection.request(method, target, data, headers)
+                response = self._connection.getresponse()
+                break
+            except (OSError, http.client.HTTPException) as error:
+                self._connection.close()
+                if not tries_left:
+                    raise click.ClickException(f"Moorage at {self._url} did not answer: {error}") from None
+                time.sleep(0.3)
+        if response.status >= 300:
+            raise click.ClickException(self._complaint(response))
+        return response
+
+    def _complaint(self, response: http.client.HTTPResponse) -> str:
+        try:
+            return json.loads(response.read())["error"]["message"]
+        except (OSError, ValueError, KeyError, TypeError, http.client.HTTPException):
+            return f"{self._url} answered {response.status} {response.reason}. Is MOORAGE_URL right?"
+
+    def pieces(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
+        try:
+            while piece := response.read(1 << 16):
+                yield piece
+        except (OSError, http.client.HTTPException) as error:
+            raise click.ClickException(f"The answer from {self._url} was cut short: {error}") from None
+
+    def call(self, method: str, path: str, body: object = None, *, key: str = "", **query: object) -> Any:
+        data = b"".join(self.pieces(self.open(method, path, query, body, key)))
+        try:
+            return json.loads(data) if data else None
+        except ValueError:
+            raise click.ClickException(
+                f"{self._url} did not answer as Moorage does. Is MOORAGE_URL right?"
+            ) from None
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self.call("GET", path, **query)
+
+    def post(self, path: str, body: object = None, **options: Any) -> Any:
+        return self.call("POST", path, body, **options)
+
+    def all(self, path: str, **query: object) -> list[dict[str, Any]]:
+        """Every page's rows."""
+        page = self.get(path, limit=1000, **query)
+        rows = page["results"]
+        while page["next"]:
+            cursor = dict(parse_qsl(urlsplit(page["next"]).query))["cursor"]
+            page = self.get(path, limit=1000, cursor=cursor, **query)
+            rows += page["results"]
+        return rows

@@ -1,0 +1,101 @@
+"""The commands that load Django: Moorage's own processes, and Django's management commands."""
+
+import os
+import socket
+
+import click
+
+WORKER_THREADS = 8
+
+
+def _load_django() -> None:
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
+    try:
+        django.setup()
+    except ImproperlyConfigured as error:
+        raise click.ClickException(f"{error}. The settings are described in docs/settings.md.") from None
+
+
+def _without_cluster_secrets() -> None:
+    if os.environ.get("MOORAGE_SECRETS_DIR"):
+        raise click.ClickException(
+            "Only site workers may hold cluster credentials. Unset MOORAGE_SECRETS_DIR."
+        )
+    _load_django()
+
+
+def _work(queue: str) -> None:
+    from portal.celery import app
+
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    threads = ["--pool=threads", f"--concurrency={WORKER_THREADS}"]
+    name = f"--hostname={queue}.{os.getpid()}@{socket.gethostname()}"
+    app.start(["--quiet", "worker", f"--queues={queue}", name, *threads, *quiet])
+
+
+@click.group()
+def serve() -> None:
+    """Run one of Moorage's processes."""
+
+
+@serve.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
+def web(host: str, port: int) -> None:
+    """The portal, the admin, the REST API and the WebSockets."""
+    import uvicorn
+
+    _without_cluster_secrets()
+    uvicorn.run(
+        "portal.asgi:application",
+        host=host,
+        port=port,
+        lifespan="off",
+        log_config=None,
+        timeout_graceful_shutdown=5,
+    )
+
+
+@serve.command()
+def worker() -> None:
+    """Placement, sweeps and mail."""
+    _without_cluster_secrets()
+    from scheduling import queues
+
+    _work(queues.CONTROL)
+
+
+@serve.command()
+@click.argument("cluster")
+def site(cluster: str) -> None:
+    """The only process that talks to CLUSTER."""
+    if not os.environ.get("MOORAGE_SECRETS_DIR"):
+        raise click.ClickException(
+            "Set MOORAGE_SECRETS_DIR to the folder that has the cluster's access file."
+        )
+    _load_django()
+    from scheduling import queues
+
+    _work(queues.site(cluster))
+
+
+@serve.command()
+def beat() -> None:
+    """The clock. It is safe to run two."""
+    _without_cluster_secrets()
+    from portal.celery import app
+
+    app.start(["--quiet", "beat"])
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": []})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def manage(arguments: tuple[str, ...]) -> None:
+    """Run a Django management command, such as migrate."""
+    from django.core.management import execute_from_command_line
+
+    _load_django()
+    execute_from_command_line(["moorage manage", *arguments])

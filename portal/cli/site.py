@@ -1,0 +1,102 @@
+"""The operator's commands: the site file, clusters and change requests."""
+
+import time
+from typing import BinaryIO
+
+import click
+
+from portal.cli.client import Client
+from portal.cli.output import json_option, plain, print_json, print_notes, show_row, show_rows
+
+REQUEST_FIELDS = ("id", "kind", "cluster", "state", "requester", "reason", "approver", "rule", "result")
+
+
+def _wait_for(client: Client, request_ids: list[int], seconds: int) -> None:
+    deadline = time.monotonic() + seconds
+    for request_id in request_ids:
+        while (row := client.get(f"requests/{request_id}/"))["state"] != "applied":
+            if row["state"] in ("failed", "rejected") or time.monotonic() > deadline:
+                state = client.get(f"clusters/{row['cluster']}/")["state"]
+                raise click.ClickException(
+                    f"The file was applied, but {row['cluster']} ({state}) doesn't agree yet: "
+                    f"request {request_id} is {row['state']}. {row['result']}".strip()
+                )
+            time.sleep(0.2)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Check the file and show the changes, but keep none.")
+@click.option("--wait", is_flag=True, help="Return once the clusters agree.")
+@click.option("--timeout", default=300, show_default=True, help="The most seconds to --wait.")
+@json_option
+def apply(file: BinaryIO, dry_run: bool, wait: bool, timeout: int, as_json: bool) -> None:
+    """Create or update what a site file names (staff)."""
+    client = Client()
+    applied = client.post("site/", file.read(), dry_run=dry_run, reconcile=wait)
+    _wait_for(client, applied["requests"], timeout)
+    if as_json:
+        print_json(applied)
+        return
+    print_notes(applied["notes"])
+    click.echo("\n".join(map(plain, applied["changes"])) or "Nothing differs.")
+    if dry_run and applied["changes"]:
+        click.echo("This was a dry run: nothing was changed.")
+
+
+@click.group()
+def cluster() -> None:
+    """The fleet's clusters."""
+
+
+@cluster.command("list")
+@json_option
+def list_clusters(as_json: bool) -> None:
+    """Each cluster's state and GPUs."""
+    rows = Client().all("clusters/")
+    for row in () if as_json else rows:
+        row["models"] = ", ".join(f"{count} {model}" for model, count in row["gpu_models"].items())
+        print_notes(f"{row['name']}'s slurm.conf lacks {line}" for line in row.get("missing_settings", ()))
+    show_rows(rows, ("name", "state", "gpus", "gpus_busy", "models"), as_json)
+
+
+@click.group()
+def request() -> None:
+    """Change requests (staff)."""
+
+
+@request.command("list")
+@click.option("--state", help="Such as pending or failed.")
+@click.option("--kind", help="policy, submit or stop.")
+@json_option
+def list_requests(state: str | None, kind: str | None, as_json: bool) -> None:
+    """Newest first."""
+    show_rows(Client().all("requests/", state=state, kind=kind), REQUEST_FIELDS[:6], as_json)
+
+
+@request.command()
+@click.argument("number", type=int)
+@json_option
+def show(number: int, as_json: bool) -> None:
+    """A request, and what it changes."""
+    row = Client().get(f"requests/{number}/")
+    show_row(row, REQUEST_FIELDS, as_json)
+    for change in () if as_json else row["changes"]:
+        click.echo(f"- {plain(change)}")
+
+
+@request.command()
+@click.argument("number", type=int)
+@json_option
+def approve(number: int, as_json: bool) -> None:
+    """Let the site worker apply it."""
+    show_row(Client().post(f"requests/{number}/approve/"), REQUEST_FIELDS, as_json)
+
+
+@request.command()
+@click.argument("number", type=int)
+@click.option("--reason", required=True)
+@json_option
+def reject(number: int, reason: str, as_json: bool) -> None:
+    """Turn it down."""
+    show_row(Client().post(f"requests/{number}/reject/", {"reason": reason}), REQUEST_FIELDS, as_json)

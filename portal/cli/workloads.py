@@ -1,0 +1,117 @@
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from portal.cli.client import Client, segment
+from portal.cli.output import json_option, print_fields, print_json, print_notes, print_table, show_rows
+
+FIELDS = ("id", "name", "project", "tier", "state", "reason", "cause", "exit_code", "cluster", "slurm_job_id")
+FOLLOW_SECONDS = 1
+
+
+def print_workload(row: Mapping[str, Any]) -> None:
+    print_notes(row["notes"])
+    fields = {name: row[name] for name in FIELDS} | row["request"]
+    print_fields({name: value for name, value in fields.items() if value not in (None, "")})
+    if len(row["attempts"]) > 1:
+        click.echo()
+        print_table(row["attempts"], ("number", "cluster", "slurm_job_id", "state", "reason"))
+
+
+def _show(row: Mapping[str, Any], as_json: bool) -> None:
+    (print_json if as_json else print_workload)(row)
+
+
+def follow_output(
+    client: Client,
+    workload_id: str,
+    which: Mapping[str, object],
+    write: Callable[[str], object],
+    *,
+    wait: bool = True,
+) -> dict[str, Any]:
+    """Write the output up to its present end or, with `wait`, its last. Returns the last piece."""
+    offset, file = 0, ""
+    while True:
+        piece = client.get(f"workloads/{segment(workload_id)}/logs/", offset=offset, **which)
+        if offset and piece["file"] not in (file, ""):
+            offset = 0
+            continue
+        write(piece["text"])
+        caught_up = piece["next_offset"] >= piece["size"] or not piece["text"]
+        if piece["complete"] or (caught_up and not wait):
+            return piece
+        if piece["file"]:
+            offset, file = piece["next_offset"], piece["file"]
+        if caught_up:
+            time.sleep(FOLLOW_SECONDS)
+
+
+@click.group()
+def workload() -> None:
+    """Workloads."""
+
+
+@workload.command("list")
+@click.option("--project")
+@click.option("--tenant")
+@click.option("--cluster")
+@click.option("--user")
+@click.option("--state", multiple=True)
+@json_option
+def list_workloads(as_json: bool, **filters: object) -> None:
+    """Newest first."""
+    rows = Client().all("workloads/", **filters)
+    if not as_json:
+        rows = [row | {"gpus": row["request"]["gpus"]} for row in rows]
+    show_rows(rows, ("id", "name", "project", "state", "tier", "gpus", "cluster", "reason"), as_json)
+
+
+@workload.command()
+@click.argument("workload_id", metavar="ID")
+@json_option
+def show(workload_id: str, as_json: bool) -> None:
+    """Its state, and why."""
+    _show(Client().get(f"workloads/{segment(workload_id)}/"), as_json)
+
+
+@workload.command()
+@click.argument("workload_id", metavar="ID")
+@json_option
+def cancel(workload_id: str, as_json: bool) -> None:
+    """Stop it, or take it out of the queue."""
+    _show(Client().post(f"workloads/{segment(workload_id)}/cancel/"), as_json)
+
+
+@workload.command()
+@click.argument("workload_id", metavar="ID")
+@json_option
+def resubmit(workload_id: str, as_json: bool) -> None:
+    """Make a new workload from the same request."""
+    _show(Client().post(f"workloads/{segment(workload_id)}/resubmit/", key=secrets.token_hex(16)), as_json)
+
+
+@workload.command()
+@click.argument("workload_id", metavar="ID")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the workload ends.")
+@click.option("--task", type=int, help="Of an array. By default, the first.")
+@click.option("--attempt", type=int, help="By default, the last that started.")
+@json_option
+def logs(workload_id: str, follow: bool, as_json: bool, **which: object) -> None:
+    """Its output. If it keeps errors in a file of their own, they follow on standard error."""
+    client = Client()
+    text: list[str] = []
+    errors: list[str] = []
+    last = follow_output(
+        client, workload_id, which, text.append if as_json else lambda t: click.echo(t, nl=False), wait=follow
+    )
+    if last["has_stderr"]:
+        follow_output(client, workload_id, which | {"stream": "stderr"}, errors.append, wait=False)
+    if as_json:
+        where = {name: last[name] for name in ("attempt", "task", "complete")}
+        print_json({"id": workload_id, "text": "".join(text), "stderr": "".join(errors), **where})
+    else:
+        click.echo("".join(errors), nl=False, err=True)

@@ -1,0 +1,39 @@
+"""Each tenant's portal has a host of its own. Every other allowed host is the operator's."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+from django.core.exceptions import BadRequest
+from django.http import Http404, HttpRequest, HttpResponse
+from django.http.request import split_domain_port
+
+from tenants.models import Tenant
+
+
+class HostRequest(HttpRequest):
+    tenant: Tenant | None
+
+
+def tenant_at(host: str) -> Tenant | None:
+    """None on the operator's host. Raises Http404 on a tenant's host that has no tenant."""
+    domain = split_domain_port(host)[0]
+    slug = domain.removesuffix(f".{settings.DOMAIN}")
+    if slug == domain:
+        return None
+    tenant = Tenant.objects.filter(slug=slug).exclude(state=Tenant.State.OFFBOARDED).first()
+    if tenant is None:
+        raise Http404("There is no portal at this address.")
+    return tenant
+
+
+def tenant_by_host(
+    get_response: Callable[[HttpRequest], HttpResponse],
+) -> Callable[[HostRequest], HttpResponse]:
+    def middleware(request: HostRequest) -> HttpResponse:
+        request.tenant = None  # the page that says 404 looks at it too
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            raise BadRequest("A NUL character is in the address.")  # PostgreSQL can't compare with one
+        request.tenant = tenant_at(request.get_host())
+        return get_response(request)
+
+    return middleware

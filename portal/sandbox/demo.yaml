@@ -1,0 +1,58 @@
+# The sandbox's demonstration site. Its tenants reserve at most half of each GPU model.
+tiers:
+  flexible: {grace_seconds: 2, min_run_seconds: 0}
+  reclaimable: {grace_seconds: 0}
+
+tenants:
+  - slug: aurora
+    name: Aurora Labs
+    brand: {color: "#4f46e5"}
+    members:
+      owner@aurora.example: owner
+      billing@aurora.example: billing
+    contracts:
+      - reference: AURORA-1
+        starts: 2025-01-01
+        ends: 2045-01-01
+        currency: EUR
+        reserved: {h100: 16, l40s: 4}
+        burst: 32
+        priority: 60
+        prices:
+          h100: {guaranteed: "2.10", flexible: "2.80", reclaimable: "0.95"}
+          default: {guaranteed: "0.90", flexible: "1.25", reclaimable: "0.45"}
+    projects:
+      - slug: imaging
+        name: Imaging
+        description: Image models, from pre-training to evaluation.
+        members:
+          owner@aurora.example: admin
+          researcher@aurora.example: member
+      - slug: speech
+        name: Speech
+        description: Recognition and synthesis.
+        members:
+          owner@aurora.example: admin
+          researcher@aurora.example: viewer
+
+  - slug: northfield
+    name: Northfield University
+    brand: {color: "#9f1239"}
+    members:
+      owner@northfield.example: owner
+    contracts:
+      - reference: NORTHFIELD-1
+        starts: 2025-01-01
+        ends: 2045-01-01
+        currency: GBP
+        reserved: {a100: 8}
+        burst: 16
+        prices:
+          default: {guaranteed: "0.70", flexible: "1.00", reclaimable: "0.30"}
+    projects:
+      - slug: climate
+        name: Climate
+        description: Regional weather and climate models.
+        members:
+          owner@northfield.example: admin
+          student@northfield.example: member

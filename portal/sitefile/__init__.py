@@ -1,0 +1,1 @@
+"""The site file that `moorage apply` reads."""

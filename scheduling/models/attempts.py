@@ -1,0 +1,106 @@
+from django.db import models
+from django_scopes import ScopedManager
+
+from federation.models import Cluster
+from federation.slurm.logs import log_path
+from scheduling.models.workloads import Cause, Workload
+
+TAG_PREFIX = "moorage:"
+
+
+class Attempt(models.Model):
+    """A workload as one Slurm job, or as one job array."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        STARTING = "starting"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+        PREEMPTED = "preempted"
+        UNKNOWN = "unknown"
+
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="attempts", db_index=False)
+    number = models.PositiveIntegerField()
+    cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="+", db_index=False)
+    gpu_model = models.CharField("GPU model", max_length=60, blank=True, help_text="Of its partition.")
+    slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
+    unix_user = models.CharField("Unix user", max_length=100, blank=True)
+    sent_at = models.DateTimeField(null=True, blank=True, help_text="From then on, Slurm may have the job.")
+    evicted = models.BooleanField(default=False, help_text="Moorage is stopping it to free its GPUs.")
+
+    state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    reason = models.TextField(blank=True)
+    cause = models.CharField(max_length=20, choices=Cause, blank=True)
+    exit_code = models.IntegerField(null=True, blank=True)
+    gpus_held = models.PositiveIntegerField("GPUs held", default=0)
+    held = models.JSONField(default=dict, help_text="The indexes of the GPUs that it holds, by node.")
+    nodes = models.JSONField(default=list)
+    tasks = models.JSONField(default=dict, help_text="An array's started tasks: job id and state, by index.")
+    directory = models.TextField(blank=True)
+    stdout = models.TextField(blank=True)
+    stderr = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    objects = ScopedManager(tenant="workload__project__tenant")
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [
+            models.Index(fields=["cluster", "slurm_job_id"], name="attempts_by_job"),
+            models.Index(fields=["cluster"], condition=models.Q(ended_at=None), name="open_attempts"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["workload", "number"], name="attempt_number"),
+            models.UniqueConstraint(
+                fields=["workload"], condition=models.Q(ended_at=None), name="one_open_attempt"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.workload_id}:{self.number}"
+
+    @property
+    def tag(self) -> str:
+        return f"{TAG_PREFIX}{self}"
+
+    def log_path(self, stream: str, task: int | None) -> str:
+        """Empty when the stream has no file of its own."""
+        assert self.slurm_job_id is not None
+        return log_path(
+            self.stderr if stream == "stderr" else self.stdout,
+            job_id=self.slurm_job_id if task is None else self.tasks[str(task)][0],
+            array_id=self.slurm_job_id,
+            task=task,
+            name=self.workload.name,
+            user=self.unix_user,
+            node=self.nodes[0] if self.nodes else "",
+        )
+
+
+class Run(models.Model):
+    """A stretch of time for which Slurm allocated resources: one for each array task and each requeue."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="runs")
+    source = models.CharField(max_length=150, unique=True, help_text="As on its rows in the ledger.")
+    slurm_job_id = models.BigIntegerField("Slurm job")
+    task = models.PositiveIntegerField(null=True, blank=True)
+    state = models.CharField(max_length=20)
+    gpus = models.PositiveIntegerField("GPUs")
+    gpu_model = models.CharField("GPU model", max_length=60, blank=True)
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True, blank=True)
+    metered_seconds = models.PositiveBigIntegerField(default=0)
+    metered_until = models.DateTimeField()
+    ledger_rows = models.PositiveIntegerField(default=0)
+
+    objects = ScopedManager(tenant="attempt__workload__project__tenant")
+
+    class Meta:
+        ordering = ["started_at", "id"]
+
+    def __str__(self) -> str:
+        return self.source

@@ -1,0 +1,133 @@
+import secrets
+
+from django.db import models
+from django_scopes import ScopedManager
+
+from federation.models import Cluster
+from scheduling.sbatch import Condition
+from tenants.models import Project, User
+from tenants.tiers import TIER_CHOICES
+
+ID_LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
+
+
+def new_workload_id() -> str:
+    """Random, so that it tells nothing of other tenants, and nobody can make its folder first."""
+    return "w" + "".join(secrets.choice(ID_LETTERS) for _ in range(9))
+
+
+class Cause(models.TextChoices):
+    """Why a run ended other than by succeeding."""
+
+    ERROR = "error"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIME_LIMIT = "time_limit"
+    PREEMPTED = "preempted"
+    NODE_FAILURE = "node_failure"
+    CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    DEPENDENCY = "dependency"
+
+
+class Workload(models.Model):
+    """What a tenant asked for. Its id outlives every attempt to run it."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        STARTING = "starting"
+        RUNNING = "running"
+        MOVING = "moving"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+        UNKNOWN = "unknown"
+
+    class Origin(models.TextChoices):
+        MOORAGE = "moorage", "Moorage"
+        DIRECT = "direct", "Sent straight to Slurm"
+
+    class Restart(models.TextChoices):
+        """Exactly one party starts a job again after a preemption or a node's failure."""
+
+        MOORAGE = "moorage"
+        SLURM = "slurm"
+        NOBODY = "nobody"
+
+    FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+    id = models.CharField(primary_key=True, max_length=10, default=new_workload_id, editable=False)
+    project = models.ForeignKey(Project, models.PROTECT, related_name="workloads", db_index=False)
+    user = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
+    origin = models.CharField(max_length=10, choices=Origin, default=Origin.MOORAGE)
+    name = models.CharField(max_length=200)
+    tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True)
+    submission = models.JSONField(default=dict, help_text="The request as it was made, script included.")
+    idempotency_key = models.CharField(max_length=220, blank=True)
+    notes = models.JSONField(default=list, help_text="What was dropped from the request, or changed.")
+    restart = models.CharField(max_length=10, choices=Restart, default=Restart.MOORAGE)
+
+    gpus = models.PositiveIntegerField("GPUs", default=0)
+    nodes = models.PositiveIntegerField(default=1)
+    gpu_model = models.CharField("GPU model", max_length=60, blank=True)
+    minutes = models.PositiveIntegerField(null=True, blank=True)
+    array = models.TextField(blank=True)
+    wanted_cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
+
+    state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
+    unplaced = models.BooleanField(default=False, help_text="In the global queue, and on no cluster.")
+    reason = models.TextField(blank=True)
+    cause = models.CharField(max_length=20, choices=Cause, blank=True)
+    exit_code = models.IntegerField(null=True, blank=True)
+    cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
+    slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
+    cancelled_by = models.CharField(max_length=300, blank=True)
+    mail_due = models.BooleanField(default=False, help_text="Its owner wants word of its end, and has none.")
+    created_at = models.DateTimeField(auto_now_add=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+
+    objects = ScopedManager(tenant="project__tenant")
+
+    class Meta:
+        ordering = ["-created_at"]
+        indexes = [
+            models.Index(fields=["project", "-created_at"], name="workloads_by_project"),
+            models.Index(fields=["created_at"], condition=models.Q(unplaced=True), name="global_queue"),
+            models.Index(fields=["project"], condition=models.Q(ended_at=None), name="unfinished_workloads"),
+            models.Index(fields=["ended_at"], condition=models.Q(mail_due=True), name="mail_due"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["user", "idempotency_key", "project"],
+                condition=~models.Q(idempotency_key=""),
+                name="one_workload_for_a_key",
+            ),
+            models.CheckConstraint(
+                condition=models.Q(state__in=["succeeded", "failed", "cancelled"], ended_at__isnull=False)
+                | (~models.Q(state__in=["succeeded", "failed", "cancelled"]) & models.Q(ended_at=None)),
+                name="finished_workloads_have_an_end",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def finished(self) -> bool:
+        return self.state in self.FINISHED
+
+
+class WorkloadDependency(models.Model):
+    """Moorage holds these itself: Slurm's would break when the parent restarts under a new job id."""
+
+    workload = models.ForeignKey(Workload, models.CASCADE, related_name="dependencies")
+    parent = models.ForeignKey(Workload, models.PROTECT, related_name="+")
+    condition = models.CharField(max_length=12, choices=[(c.value, c.value) for c in Condition])
+
+    objects = ScopedManager(tenant="workload__project__tenant")
+
+    class Meta:
+        verbose_name_plural = "workload dependencies"
+
+    def __str__(self) -> str:
+        return f"{self.condition}:{self.parent_id}"

@@ -1,0 +1,112 @@
+"""A workload's output, for processes that hold no credential and so ask the cluster's site worker."""
+
+import codecs
+import json
+import secrets
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from functools import cache
+
+from django.conf import settings
+from redis import Redis, RedisError
+
+from federation.slurm.logs import LogPiece
+from scheduling import queues
+from scheduling.models import Attempt, Workload
+from tenants.errors import NotFound, Refused, Unavailable
+
+MOST_BYTES = 256 * 1024
+PATIENCE_SECONDS = 10
+STREAMS = ("stdout", "stderr")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    text: str = ""
+    offset: int = 0  # where the text starts in the file, in bytes
+    next_offset: int = 0
+    size: int = 0
+    attempt: int | None = None
+    task: int | None = None
+    file: str = ""  # differs when the output goes on in another file, from offset 0
+    has_stderr: bool = False  # whether errors go to a file of their own
+    complete: bool  # the workload has ended, and nothing follows
+
+
+@cache
+def _redis(url: str) -> Redis:
+    return Redis.from_url(url, socket_timeout=PATIENCE_SECONDS + 5, socket_connect_timeout=5)
+
+
+def answer(reply_to: str, piece: LogPiece | None, error: str = "", *, lasting: bool = False) -> None:
+    """The site worker's side."""
+    fields = piece and {"data": b64encode(piece.data).decode(), "offset": piece.offset, "size": piece.size}
+    with _redis(settings.REDIS_URL).pipeline() as pipeline:
+        pipeline.rpush(f"output:{reply_to}", json.dumps(fields or {"error": error, "lasting": lasting}))
+        pipeline.expire(f"output:{reply_to}", PATIENCE_SECONDS).execute()
+
+
+def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: int) -> LogPiece:
+    away = f"{attempt.cluster} is not answering, so the output can't be read just now."
+    if not attempt.cluster.online:
+        raise Unavailable(away)
+    reply_to = secrets.token_hex(16)
+    arguments = (attempt.pk, stream, task, offset, limit, reply_to)
+    try:
+        sent = queues.send(queues.READ_OUTPUT, queues.site(attempt.cluster.name), arguments, PATIENCE_SECONDS)
+        popped = sent and _redis(settings.REDIS_URL).blpop([f"output:{reply_to}"], PATIENCE_SECONDS)
+    except RedisError:
+        popped = None
+    if not isinstance(popped, list | tuple):
+        raise Unavailable(away)
+    reply = json.loads(popped[1])
+    if "error" in reply:
+        raise (Refused if reply["lasting"] else Unavailable)(f"The output can't be read. {reply['error']}")
+    return LogPiece(b64decode(reply["data"]), reply["offset"], reply["size"])
+
+
+def read_output(
+    workload: Workload,
+    *,
+    attempt: int | None = None,
+    task: int | None = None,
+    stream: str = "stdout",
+    offset: int = 0,
+    limit: int = MOST_BYTES,
+) -> Output:
+    """By default, from the last attempt that started and an array's first task. A negative offset tails."""
+    attempts = workload.attempts.select_related("cluster")
+    if attempt is not None and not attempts.filter(number=attempt).exists():
+        raise NotFound(f"{workload} has no attempt {attempt}.")
+    started = (
+        (attempts.filter(number=attempt) if attempt else attempts).filter(started_at__isnull=False).last()
+    )
+    if started is None:
+        return Output(complete=workload.finished)
+    if task is not None and not (started.tasks or workload.array):
+        raise Refused(f"{workload} is not an array.")
+    if task is None and started.tasks:
+        task = min(map(int, started.tasks))
+    if task is not None and str(task) not in started.tasks:
+        if workload.finished:
+            raise NotFound(f"Task {task} of {workload} never ran.")
+        return Output(complete=False, attempt=started.number, task=task)
+    if not (path := started.log_path(stream, task)):
+        return Output(complete=workload.finished, attempt=started.number, task=task)
+
+    piece = _ask(started, stream, task, offset, max(4, min(limit, MOST_BYTES)))
+    at_end = piece.offset + len(piece.data) >= piece.size
+    # Leave a character that the range cuts in two for the next piece.
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    text = decoder.decode(piece.data, final=at_end and workload.finished)
+    return Output(
+        text=text,
+        offset=piece.offset,
+        next_offset=piece.offset + len(piece.data) - len(decoder.getstate()[0]),
+        size=piece.size,
+        attempt=started.number,
+        task=task,
+        file=path,
+        has_stderr=bool(started.stderr),
+        complete=at_end and workload.finished,
+    )

@@ -1,0 +1,105 @@
+"""The first pool that can start a job now, or else the first that can ever run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scheduling.placement.fit import fit
+from scheduling.placement.snapshot import Allowance, Need, Pool
+from scheduling.policy.weights import UNITS_PER_GPU
+from tenants.tiers import Tier
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    cluster: str
+    gpu_model: str
+    obstacle: str = ""  # why it can never run there
+    online: bool = True
+    starts_now: bool = False
+
+    @property
+    def fits(self) -> bool:
+        return not self.obstacle
+
+    @property
+    def reason(self) -> str:
+        if self.obstacle:
+            return self.obstacle
+        if not self.online:
+            return "it fits, but the cluster isn't answering"
+        return "it can start now" if self.starts_now else "it fits, but has to wait its turn"
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    verdicts: tuple[Verdict, ...]
+    chosen: Verdict | None = None
+    reason: str = ""  # why nothing was chosen
+
+    @property
+    def possible(self) -> bool:
+        return any(verdict.fits for verdict in self.verdicts)
+
+
+def _over(cap: int, units: int, need: Need, limit: str) -> str:
+    if units <= cap * UNITS_PER_GPU:
+        return ""
+    if units == need.shape.gpus * UNITS_PER_GPU:
+        return f"it needs {need.shape.gpus} GPUs, and {limit}"
+    return f"with its share of the nodes' CPUs and memory it counts as {units / UNITS_PER_GPU:g} GPUs, and {limit}"
+
+
+def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:
+    place = pool.cluster, pool.gpu_model
+    found = fit(need, pool)
+    obstacle, room = found.obstacle, pool.spare_gpus
+    if need.tier == Tier.GUARANTEED:
+        committed = allowance.committed.get(place, 0)
+        limit = f"the contract reserves {committed} there"
+        obstacle = obstacle or _over(committed, found.units, need, limit)
+        if not committed:
+            obstacle = "the contract reserves none there"
+        room = committed - allowance.guaranteed_in_use.get(place, 0)
+    elif need.tier == Tier.FLEXIBLE:
+        limit = f"the contract's burst ceiling is {allowance.burst}"
+        obstacle = obstacle or _over(allowance.burst, found.units, need, limit)
+    return Verdict(*place, obstacle, pool.online, pool.online and not obstacle and need.shape.gpus <= room)
+
+
+def _candidates(need: Need, pools: Sequence[Pool]) -> list[Pool]:
+    pools = [pool for pool in pools if need.cluster in ("", pool.cluster)]
+    if need.gpu_model:
+        return [pool for pool in pools if pool.gpu_model == need.gpu_model]
+    if need.shape.gpus:
+        return [pool for pool in pools if pool.gpu_model]
+    # A job with no GPUs keeps off GPU nodes where it can.
+    return sorted(pools, key=lambda pool: bool(pool.gpu_model))
+
+
+def _nothing_like_it(need: Need, pools: Sequence[Pool]) -> str:
+    models = sorted({p.gpu_model for p in pools if p.gpu_model and need.cluster in ("", p.cluster)})
+    subject = f"{need.cluster} has no" if need.cluster else "No cluster has"
+    what = f"{need.gpu_model} GPUs" if need.gpu_model else "GPUs" if need.shape.gpus else "nodes"
+    return f"{subject} {what}." + (f" The models are: {', '.join(models)}." if models else "")
+
+
+def _obstacles(verdicts: Sequence[Verdict]) -> str:
+    places: dict[str, list[str]] = {}
+    for verdict in verdicts:
+        places.setdefault(verdict.obstacle, []).append(f"{verdict.cluster} ({verdict.gpu_model or 'CPU'})")
+    if len(places) == 1 < len(verdicts):
+        return f"On every cluster, {verdicts[0].obstacle}."
+    return " ".join(f"On {', '.join(where)}, {obstacle}." for obstacle, where in places.items())
+
+
+def choose(need: Need, allowance: Allowance, pools: Sequence[Pool]) -> Choice:
+    verdicts = tuple(judge(need, allowance, pool) for pool in _candidates(need, pools))
+    fitting = [verdict for verdict in verdicts if verdict.fits]
+    if not fitting:
+        return Choice(verdicts, reason=_obstacles(verdicts) if verdicts else _nothing_like_it(need, pools))
+    # Naming a cluster binds at once, whatever its state.
+    open_now = [verdict for verdict in fitting if verdict.online or need.cluster]
+    if not open_now:
+        away = ", ".join(dict.fromkeys(verdict.cluster for verdict in fitting))
+        return Choice(verdicts, reason=f"Waiting for {away} to come back.")
+    return Choice(verdicts, next((verdict for verdict in open_now if verdict.starts_now), open_now[0]))

@@ -1,0 +1,51 @@
+"""All that placement knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from scheduling.policy.weights import Weights
+from scheduling.sbatch import Shape
+from tenants.tiers import Tier
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeView:
+    name: str
+    gpus: int
+    cpus: int
+    memory_mb: int
+    features: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Pool:
+    """A cluster's nodes of one GPU model, or those with no GPUs. It is a partition in Slurm."""
+
+    cluster: str
+    gpu_model: str
+    nodes: tuple[NodeView, ...]
+    weights: Weights
+    online: bool = True
+    pyxis: bool = False
+    spare_gpus: int = 0  # idle, less what the jobs that already wait here will take
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Allowance:
+    """What a tenant's contracts allow. The mappings go by cluster and GPU model."""
+
+    burst: int
+    committed: Mapping[tuple[str, str], int]
+    guaranteed_in_use: Mapping[tuple[str, str], int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Need:
+    shape: Shape
+    tier: Tier
+    gpu_model: str = ""
+    cluster: str = ""
+    constraint: str = ""
+    nodelist: frozenset[str] = frozenset()
+    exclude: frozenset[str] = frozenset()
+    container: bool = False

@@ -1,0 +1,39 @@
+"""Waking workers. A message only saves time: the tick finds every row that waits."""
+
+import logging
+from functools import partial
+
+from celery import current_app
+from django.db import transaction
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+log = logging.getLogger(__name__)
+
+CONTROL = "control"
+WAKE_EXPIRES_SECONDS = 60
+
+APPLY_REQUESTS = "scheduling.apply_requests"
+INSPECT_POLICY = "scheduling.inspect_policy"
+READ_OUTPUT = "scheduling.read_output"
+TICK = "scheduling.tick"
+WATCH_CLUSTER = "scheduling.watch_cluster"
+
+
+def site(cluster: str) -> str:
+    """Each cluster has a queue of its own, so that a dead one delays no other."""
+    return f"site.{cluster}"
+
+
+def send(task: str, queue: str, arguments: tuple[object, ...], expires: float) -> bool:
+    try:
+        current_app.send_task(task, arguments, queue=queue, expires=expires, retry=False, ignore_result=True)
+    except (OperationalError, RedisError) as error:
+        log.warning("Redis did not take %s: %s", task, error)
+        return False
+    return True
+
+
+def wake(task: str, queue: str, *arguments: object) -> None:
+    """Once the transaction has committed."""
+    transaction.on_commit(partial(send, task, queue, arguments, WAKE_EXPIRES_SECONDS))

@@ -1,0 +1,71 @@
+"""Draining a cluster's approved change requests, in order and at a limited rate."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from federation.credentials import connect
+from federation.models import Cluster
+from federation.slurm.driver import Slurm
+from federation.slurm.errors import SlurmError
+from scheduling.site.halting import stop_jobs
+from scheduling.site.reconciling import check_policy, write_policy
+from scheduling.site.sending import submit_jobs
+from tenants.actions.requests import begin_requests, due_requests, postpone_requests
+from tenants.locks import try_lock
+from tenants.models import ChangeRequest
+
+log = logging.getLogger(__name__)
+
+Kind = ChangeRequest.Kind
+BATCH = 50
+APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]] = {
+    Kind.POLICY: write_policy,
+    Kind.SUBMIT: submit_jobs,
+    Kind.STOP: stop_jobs,
+}
+
+
+def _lane(cluster: Cluster, kind: str) -> str:
+    """Each kind has a lock of its own, so that slow policy or a thousand submissions delay no cancel."""
+    return f"{kind} on {cluster.name}"
+
+
+def _apply(cluster: Cluster, kind: str, batch: Sequence[ChangeRequest]) -> None:
+    begin_requests(batch)
+    try:
+        APPLIERS[kind](cluster, connect(cluster), batch)
+    except SlurmError as error:
+        log.warning("Requests for %s have to wait: %s", cluster, error)
+        postpone_requests(batch, str(error))
+    except Exception:
+        postpone_requests(batch, "The site worker failed. Its log says why.")
+        raise
+
+
+def _drain(cluster: Cluster, kind: str) -> None:
+    size = None if kind == Kind.POLICY else min(BATCH, cluster.requests_per_second)
+    while cluster.online and (batch := list(due_requests(cluster.name, [kind])[:size])):
+        earliest_next = time.monotonic() + min(len(batch), BATCH) / cluster.requests_per_second
+        _apply(cluster, kind, batch)
+        time.sleep(max(0.0, earliest_next - time.monotonic()))
+        cluster.refresh_from_db()
+
+
+def apply_requests(cluster: Cluster, kind: str) -> None:
+    # Look again after unlocking: whoever was woken meanwhile found the lock taken, and left.
+    while cluster.online and due_requests(cluster.name, [kind]).exists():
+        with try_lock(_lane(cluster, kind)) as held:
+            if not held:
+                return
+            _drain(cluster, kind)
+
+
+def inspect_policy(cluster: Cluster) -> None:
+    with try_lock(_lane(cluster, Kind.POLICY)) as held:
+        try:
+            if held and cluster.online:
+                check_policy(cluster, connect(cluster))
+        except SlurmError as error:
+            log.warning("The policy of %s can't be read: %s", cluster, error)
+    apply_requests(cluster, Kind.POLICY)

@@ -1,0 +1,126 @@
+"""What Slurm's records say about an attempt, in a tenant's words."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from federation.slurm.records import Job, JobState
+from scheduling.models import Attempt, Cause
+
+# How long an ended job waits for its accounting record, so that a finished workload has all its usage.
+ACCOUNTING_PATIENCE = timedelta(seconds=10)
+NOT_LISTED = "The cluster doesn't list this job, and has no record of its end."
+
+WAITS = {
+    "None": "Waiting for Slurm's next scheduling pass.",
+    "Resources": "Waiting for resources to come free.",
+    "Priority": "Waiting behind jobs of higher priority.",
+    "Dependency": "Waiting for a job that it depends on.",
+    "DependencyNeverSatisfied": "A job that it depends on did not end as required.",
+    "BeginTime": "Waiting for its start time.",
+    "JobArrayTaskLimit": "The array is running as many tasks at once as it allows.",
+    "JobHeldUser": "Held by its owner.",
+    "JobHeldAdmin": "Held by the cluster's staff.",
+    "QOSGrpBilling": "The tenant is using all that its contract allows on this tier.",
+    "AssocGrpJobsLimit": "The tenant is suspended, or has no contract in force.",
+    "ReqNodeNotAvail": "Nodes that it needs are down or reserved.",
+}
+ENDINGS: dict[JobState, tuple[str, str]] = {
+    JobState.COMPLETED: ("", ""),
+    JobState.CANCELLED: (Cause.CANCELLED, "It was cancelled in Slurm."),
+    JobState.TIMEOUT: (Cause.TIME_LIMIT, "It reached its time limit."),
+    JobState.OUT_OF_MEMORY: (Cause.OUT_OF_MEMORY, "It ran out of memory."),
+    JobState.PREEMPTED: (Cause.PREEMPTED, "It was preempted by work on a stronger tier."),
+    JobState.NODE_FAILED: (Cause.NODE_FAILURE, "A node failed under it."),
+}
+
+
+@dataclass(frozen=True)
+class Observation:
+    state: Attempt.State | None  # None when the attempt is over
+    reason: str
+    cause: str = ""
+    details: dict[str, object] = field(default_factory=dict)  # values for the attempt's other columns
+
+    def describes(self, attempt: Attempt) -> bool:
+        values = {"state": self.state, "reason": self.reason} | self.details
+        return all(getattr(attempt, name) == value for name, value in values.items())
+
+
+def _common(attempt: Attempt, jobs: Sequence[Job]) -> dict[str, object]:
+    details: dict[str, object] = {}
+    if started := [job for job in jobs if job.started]:
+        details["started_at"] = attempt.started_at or min(job.started for job in started if job.started)
+        details["nodes"] = list(dict.fromkeys(node for job in started for node in job.nodes))
+        tasks = {str(j.array_task): [j.id, j.state.value] for j in started if j.array_task is not None}
+        details["tasks"] = attempt.tasks | tasks
+    return details
+
+
+def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observation:
+    holding = [job for job in live if job.state.holds_resources]
+    held: dict[str, list[int]] = {}
+    for part in (part for job in holding for part in job.held):
+        held[part.node] = sorted({*held.get(part.node, ()), *part.indexes})
+    details = _common(attempt, jobs) | {"held": held, "gpus_held": sum(job.gpus for job in holding)}
+    present = {job.state for job in live}
+    if holding and present.isdisjoint({JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING}):
+        return Observation(Attempt.State.STARTING, "Its nodes are being prepared.", details=details)
+    if holding:
+        reason = "It is being preempted." if any(job.preempted for job in holding) else ""
+        reason = "Suspended by the cluster's staff." if present == {JobState.SUSPENDED} else reason
+        return Observation(Attempt.State.RUNNING, reason, details=details)
+    if present == {JobState.UNKNOWN}:
+        return Observation(Attempt.State.UNKNOWN, "Slurm reports a state that Moorage doesn't know.")
+    word = live[0].reason.partition(",")[0] or "None"
+    reason = WAITS.get(word, f"Waiting in Slurm's queue ({word}).")
+    return Observation(Attempt.State.QUEUED, reason, details=details | {"evicted": False})
+
+
+def _ending(job: Job, victim: bool) -> tuple[str, str]:
+    # A victim that exits on the warning has been preempted, whatever its exit code.
+    if victim and job.state == JobState.FAILED:
+        return ENDINGS[JobState.PREEMPTED]
+    if job.state in ENDINGS:
+        return ENDINGS[job.state]
+    if job.signal == signal.SIGKILL:
+        return Cause.ERROR, "It was killed by signal 9, which most often means that it ran out of memory."
+    if job.signal:
+        return Cause.ERROR, f"It was killed by signal {job.signal}."
+    return Cause.ERROR, f"It exited with code {job.exit_code}."
+
+
+def _ended(attempt: Attempt, finals: Sequence[Job], victims: set[int], now: datetime) -> Observation:
+    unsuccessful = [job for job in finals if job.state != JobState.COMPLETED]
+    # Of an array's tasks, a failure says more than a cancellation.
+    telling = min(unsuccessful or finals, key=lambda job: job.state == JobState.CANCELLED)
+    cause, reason = _ending(telling, telling.id in victims)
+    if unsuccessful and telling.array_task is not None:
+        reason = f"Of its tasks, {len(unsuccessful)} did not succeed. Task {telling.array_task}: {reason}"
+    exit_code = 128 + telling.signal if telling.signal else telling.exit_code
+    details = _common(attempt, finals) | {
+        "exit_code": exit_code if telling.started and (exit_code or not cause) else None,
+        "ended_at": max(job.ended or now for job in finals),
+    }
+    return Observation(None, reason, cause, details)
+
+
+def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: datetime) -> Observation | None:
+    """`jobs` come from the controller and `runs` from accounting. None means: look again next time."""
+    if live := [job for job in jobs if not job.state.ended]:
+        return _live(attempt, jobs, live)
+    victims = {job.id for job in jobs if job.preempted}
+    latest = {run.id: run for run in sorted(runs, key=lambda run: (run.submitted or now, run.started or now))}
+    if (
+        latest
+        and all(run.state.ended for run in latest.values())
+        and latest.keys() >= {j.id for j in jobs if j.started}
+    ):
+        return _ended(attempt, list(latest.values()), victims, now)
+    if not jobs:
+        return Observation(Attempt.State.UNKNOWN, NOT_LISTED)
+    # The controller forgets an array's early tasks, so only accounting can say how the whole went.
+    if jobs[0].array_id is None and now - (jobs[0].ended or now) > ACCOUNTING_PATIENCE:
+        return _ended(attempt, jobs, victims, now)
+    return None

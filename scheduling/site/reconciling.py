@@ -1,0 +1,136 @@
+"""Comparing a cluster's policy with what it should be, and applying approved requests to write it."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from django.db import transaction
+from django.utils import timezone
+
+from federation.models import Cluster
+from federation.slurm.driver import Slurm
+from federation.slurm.errors import Rejected, Unreachable
+from federation.slurm.plan import Step, plan
+from scheduling.actions.policy import request_policy
+from scheduling.fleet import tier_times
+from scheduling.models import ClusterPolicy
+from scheduling.policy.wanted import Machine, wanted_policy
+from scheduling.site.entitlements import entitlements_on
+from tenants.access import Actor
+from tenants.actions import audit
+from tenants.actions.requests import finish_request, hasten_requests
+from tenants.models import ChangeRequest
+from tenants.slurm_names import owned
+
+RECONCILER = Actor(rule="the cluster's policy is checked regularly")
+PASSES = 3
+# The controller hears of a new QOS a moment after slurmdbd has stored it.
+SECONDS_BETWEEN_PASSES = 0.3
+
+
+@dataclass(frozen=True)
+class Comparison:
+    steps: list[Step]
+    digest: str  # of the wanted policy
+
+    @property
+    def changes(self) -> list[str]:
+        return [step.description for step in self.steps]
+
+
+def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
+    machines = [Machine(n.name, n.gpu_model, n.gpus, n.cpus, n.memory_mb) for n in cluster.nodes.all()]
+    if not machines:
+        raise Unreachable(f"The nodes of {cluster} haven't been found yet")
+    found = slurm.policy()
+    associated = {(association.account, association.user) for association in found.policy.associations}
+    entitled = entitlements_on(cluster, slurm, associated, timezone.now())
+    site_has_default = any(p.default and not owned(p.name) for p in found.policy.partitions)
+    wanted = wanted_policy(
+        cluster.name, machines, entitled.tenants, tier_times(), site_has_default=site_has_default
+    )
+    digest = hashlib.sha256(json.dumps(asdict(wanted), default=sorted, sort_keys=True).encode()).hexdigest()
+    steps = plan(cluster.name, wanted, found, slurm.access.partitions_file)
+    agreed = {} if steps else {"digest": digest, "agreed_at": timezone.now()}
+    ClusterPolicy.objects.update_or_create(cluster=cluster, defaults={"waiting": entitled.waiting, **agreed})
+    return Comparison(steps, digest)
+
+
+def check_policy(cluster: Cluster, slurm: Slurm) -> None:
+    """Change nothing, but file a request for any difference: drift, or a term that has begun or ended."""
+    requests = ChangeRequest.objects.filter(cluster=cluster.name, kind=ChangeRequest.Kind.POLICY)
+    if requests.filter(state__in=[ChangeRequest.State.APPROVED, ChangeRequest.State.APPLYING]).exists():
+        return
+    pending = list(requests.filter(state=ChangeRequest.State.PENDING))
+    comparison = compare(cluster, slurm)
+    with transaction.atomic():
+        still_pending = requests.filter(pk__in=[r.pk for r in pending], state=ChangeRequest.State.PENDING)
+        if not comparison.steps:
+            nothing = {"rule": "Nothing needs to change", "result": "The cluster already agrees"}
+            still_pending.update(state=ChangeRequest.State.APPLIED, finished_at=timezone.now(), **nothing)
+        elif pending:
+            still_pending.update(changes=comparison.changes)
+        elif not requests.filter(state__in=ChangeRequest.OPEN).exists():
+            _report(cluster, comparison, requests.first())
+
+
+def _report(cluster: Cluster, comparison: Comparison, last: ChangeRequest | None) -> None:
+    if last and last.state == ChangeRequest.State.REJECTED and last.changes == comparison.changes:
+        return  # staff have said no to exactly this
+    drift = ClusterPolicy.objects.filter(cluster=cluster, digest=comparison.digest).exists()
+    if drift:
+        audit.record(RECONCILER, "policy.drift", cluster, None, repairs=comparison.changes)
+    reason = (
+        "Drift: the policy was changed on the cluster" if drift else "What tenants are entitled to changed"
+    )
+    request_policy(RECONCILER, reason, [cluster], changes=comparison.changes)
+
+
+def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
+    """One writing answers every request in the batch. A step that fails doesn't hold back the others."""
+    comparison = compare(cluster, slurm)
+    manual = cluster.policy_approval == Cluster.Approval.MANUAL
+    if manual and not set(comparison.changes) <= {change for request in batch for change in request.changes}:
+        _finish(batch, [], "More would change than was approved. A new request shows it.", failed=True)
+        request_policy(
+            RECONCILER, "The approved changes are out of date", [cluster], changes=comparison.changes
+        )
+        return
+
+    done: list[str] = []
+    errors: list[str] = []
+    approved = set(comparison.changes)
+    for _ in range(PASSES):
+        steps = [step for step in comparison.steps if not manual or step.description in approved]
+        if not steps:
+            break
+        if errors:
+            time.sleep(SECONDS_BETWEEN_PASSES)
+        errors = []
+        for step in steps:
+            try:
+                slurm.carry_out(step)
+                done.append(step.description)
+            except Rejected as error:
+                errors.append(f"{step.description}: {error}")
+        comparison = compare(cluster, slurm)
+
+    with transaction.atomic():
+        if done:
+            audit.record(
+                RECONCILER, "policy.write", cluster, None, requests=[r.pk for r in batch], changes=done
+            )
+            hasten_requests(cluster.name)
+        left = "\n".join(errors or comparison.changes)
+        if comparison.steps:
+            _finish(batch, done, f"The cluster still differs.\n{left}", failed=True)
+        else:
+            _finish(batch, done, "The cluster agrees", failed=False)
+
+
+def _finish(batch: Sequence[ChangeRequest], done: list[str], result: str, *, failed: bool) -> None:
+    for request in batch:
+        request.changes = done or request.changes
+        finish_request(request, result, failed=failed)

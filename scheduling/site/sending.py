@@ -1,0 +1,169 @@
+"""Applying requests to submit jobs, each at most once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from federation.models import Cluster
+from federation.slurm import hostlist
+from federation.slurm.driver import Slurm
+from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable
+from federation.slurm.launch import Launch, Launched
+from scheduling.actions import states
+from scheduling.models import Attempt, Cause, ClusterPolicy, Workload
+from scheduling.site.observing import WAITS
+from scheduling.submission import Submission
+from tenants import slurm_names
+from tenants.actions.requests import finish_request, postpone_requests
+from tenants.errors import Refused
+from tenants.models import ChangeRequest
+from tenants.tiers import Tier
+
+CLOCK_SKEW = timedelta(minutes=10)
+
+
+def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
+    workload, model = attempt.workload, attempt.gpu_model
+    submission = Submission(**workload.submission)
+    spec = submission.spec()
+    assert workload.minutes is not None
+    # sbatch refuses a name that it doesn't know, even one to stay away from.
+    excluded = cluster.nodes.filter(name__in=hostlist.expand(spec.exclude)) if spec.exclude else ()
+    environment = dict(spec.environment) | submission.environment
+    environment |= {"MOORAGE_WORKLOAD": workload.pk, "MOORAGE_ATTEMPT": str(attempt.number)}
+    return Launch(
+        tag=attempt.tag,
+        folder=workload.pk,
+        name=workload.name,
+        script=spec.script,
+        account=workload.project.slurm_account,
+        partition=slurm_names.model_partition(model) if model else slurm_names.CPU_PARTITION,
+        qos=slurm_names.qos_name(cluster.name, workload.project.tenant.slug, Tier(workload.tier), model),
+        minutes=workload.minutes,
+        requeue=workload.restart == Workload.Restart.SLURM,
+        options=spec.options,
+        array=spec.array,
+        constraint=spec.constraint,
+        nodelist=hostlist.expand(spec.nodelist),
+        exclude=tuple(node.name for node in excluded),
+        container_image=spec.container_image,
+        directory=spec.directory,
+        stdout=spec.stdout,
+        stderr=spec.stderr,
+        environment=tuple(environment.items()),
+    )
+
+
+def _found_by_tag(slurm: Slurm, requests: Sequence[ChangeRequest]) -> dict[int, int]:
+    """Job ids, by attempt, of the jobs that Slurm took without our hearing of it."""
+    unanswered = Attempt.objects.filter(
+        pk__in=[request.subject for request in requests], slurm_job_id=None, sent_at__isnull=False
+    )
+    doubtful = list(unanswered.select_related("workload__project__tenant"))
+    if not doubtful:
+        return {}
+    since = min(attempt.created_at for attempt in doubtful) - CLOCK_SKEW
+    jobs = {
+        (job.comment, job.account, job.user): job.root_id for job in (*slurm.jobs(), *slurm.runs_since(since))
+    }
+    keys = {a.pk: (a.tag, a.workload.project.slurm_account, a.unix_user) for a in doubtful}
+    return {pk: jobs[key] for pk, key in keys.items() if key in jobs}
+
+
+def _wait(attempt: Attempt, request: ChangeRequest, reason: str, **details: object) -> None:
+    states.show_attempt(attempt, Attempt.State.QUEUED, reason, **details)
+    postpone_requests([request], reason)
+
+
+@transaction.atomic
+def _take_up(
+    cluster: Cluster,
+    slurm: Slurm,
+    requests: dict[int, ChangeRequest],
+    found: dict[int, int],
+    looked_at: datetime,
+) -> dict[str, list[tuple[Attempt, Launch]]]:
+    """Mark what is about to be sent, by Unix user. The mark is committed before sbatch runs."""
+    settled = looked_at - timedelta(seconds=settings.SLURM_TIMEOUT)
+    waiting = ClusterPolicy.objects.filter(cluster=cluster).values_list("waiting", flat=True).first() or {}
+    by_user, touched = defaultdict(list), []
+    for attempt in states.locked_attempts(requests):
+        request, workload = requests[attempt.pk], attempt.workload
+        assert workload.user is not None
+        if attempt.pk in found and attempt.slurm_job_id is None:
+            states.show_attempt(attempt, Attempt.State.QUEUED, WAITS["None"], slurm_job_id=found[attempt.pk])
+        if attempt.slurm_job_id:
+            finish_request(request, f"Slurm job {attempt.slurm_job_id}, found by its tag")
+        elif attempt.ended_at:
+            finish_request(request, "Cancelled before it was sent")
+        elif attempt.sent_at and attempt.sent_at > settled:
+            _wait(attempt, request, f"Checking whether {cluster} received it.")
+        elif workload.cancelled_by:
+            states.end_attempt(attempt, Cause.CANCELLED, "It was cancelled before it reached Slurm.")
+            finish_request(request, "Cancelled before it was sent")
+        elif why := waiting.get(workload.user.email):
+            _wait(attempt, request, why, sent_at=None)
+        else:
+            try:
+                user = slurm.access.shared_user or workload.user.unix_name
+                by_user[user].append((attempt, launch_of(attempt, cluster)))
+                continue
+            except Refused as error:
+                states.end_attempt(attempt, Cause.REJECTED, str(error))
+                finish_request(request, str(error), failed=True)
+        touched.append(workload)
+    for user, batch in by_user.items():
+        ids = [attempt.pk for attempt, _ in batch]
+        Attempt.objects.filter(pk__in=ids).update(sent_at=timezone.now(), unix_user=user)
+    states.announce(touched)
+    return by_user
+
+
+def _record_launch(attempt: Attempt, request: ChangeRequest, launched: Launched) -> None:
+    workload = attempt.workload
+    places = {"directory": launched.directory, "stdout": launched.stdout, "stderr": launched.stderr}
+    if attempt.slurm_job_id is None:
+        states.show_attempt(
+            attempt, Attempt.State.QUEUED, WAITS["None"], slurm_job_id=launched.job_id, **places
+        )
+    else:
+        states.update(attempt, **places)  # the watcher saw the job first
+    notes = [
+        f"{path} can't be written, so the workload's own log is used." for path in launched.unusable_logs
+    ]
+    states.update(workload, notes=list(dict.fromkeys([*workload.notes, *notes])))
+    finish_request(request, f"Slurm job {launched.job_id}")
+
+
+@transaction.atomic
+def _record(
+    cluster: Cluster, requests: dict[int, ChangeRequest], outcomes: dict[int, Launched | SlurmError]
+) -> None:
+    attempts = states.locked_attempts(outcomes)
+    for attempt in attempts:
+        request, outcome = requests[attempt.pk], outcomes[attempt.pk]
+        if isinstance(outcome, Launched):
+            _record_launch(attempt, request, outcome)
+        elif attempt.slurm_job_id:
+            finish_request(request, f"Slurm job {attempt.slurm_job_id}, found by its tag")
+        elif isinstance(outcome, Unreachable):
+            _wait(attempt, request, f"{cluster} did not confirm the job: {outcome}", sent_at=timezone.now())
+        elif isinstance(outcome, NotReady):
+            _wait(attempt, request, f"Waiting for access to {cluster}: {outcome}", sent_at=None)
+        else:
+            assert isinstance(outcome, Rejected)
+            states.end_attempt(attempt, Cause.REJECTED, f"{cluster} refused the job: {outcome}")
+            finish_request(request, str(outcome), failed=True)
+    states.announce(attempt.workload for attempt in attempts)
+
+
+def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
+    requests = {int(request.subject): request for request in batch}
+    looked_at = timezone.now()
+    for user, jobs in _take_up(cluster, slurm, requests, _found_by_tag(slurm, batch), looked_at).items():
+        outcomes = slurm.submit(user, [launch for _, launch in jobs])
+        _record(cluster, requests, {a.pk: outcome for (a, _), outcome in zip(jobs, outcomes, strict=True)})

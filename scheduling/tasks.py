@@ -1,0 +1,83 @@
+"""Celery's doors. A message names a row and carries no authority: each task checks the database itself.
+
+Workers serve every tenant, so here, and only here, the scope is lifted for a whole task.
+"""
+
+from celery import shared_task
+from django.conf import settings
+from django.utils import timezone
+from django_scopes import scopes_disabled
+
+from federation.actions.heartbeats import age_heartbeats
+from federation.credentials import connect
+from federation.models import Cluster
+from federation.slurm.errors import Rejected, SlurmError
+from scheduling import output, queues
+from scheduling.actions.mailing import mail_endings
+from scheduling.actions.placing import place_waiting
+from scheduling.actions.states import doubt_work_on_silent_clusters
+from scheduling.actions.stopping import cancel_unentitled_work, evict_over_commitment
+from scheduling.models import Attempt
+from scheduling.site import applying, watching
+from tenants.locks import try_lock
+from tenants.models import ChangeRequest
+
+
+@shared_task(name=queues.TICK)
+@scopes_disabled()
+def tick() -> None:
+    """Find everything that waits, whatever messages were lost."""
+    soon = 2 * settings.POLL_SECONDS
+    State = ChangeRequest.State
+    unfinished = ChangeRequest.objects.filter(state__in=ChangeRequest.OPEN, not_before__lte=timezone.now())
+    due = unfinished.exclude(state=State.PENDING).order_by().values_list("cluster", "kind").distinct()
+    for name, kind in due:
+        queues.send(queues.APPLY_REQUESTS, queues.site(name), (name, kind), soon)
+    unplanned = set(unfinished.filter(state=State.PENDING, changes=[]).values_list("cluster", flat=True))
+    for cluster in Cluster.objects.all():
+        queues.send(queues.WATCH_CLUSTER, queues.site(cluster.name), (cluster.name,), soon)
+        if cluster.name in unplanned or watching.due("policy", cluster, settings.RECONCILE_SECONDS):
+            queues.send(queues.INSPECT_POLICY, queues.site(cluster.name), (cluster.name,), soon)
+    with try_lock("sweep") as held:
+        if held:
+            sweep()
+    mail_endings()
+
+
+def sweep() -> None:
+    age_heartbeats()
+    doubt_work_on_silent_clusters()
+    cancel_unentitled_work()
+    evict_over_commitment()
+    place_waiting()
+
+
+@shared_task(name=queues.WATCH_CLUSTER)
+@scopes_disabled()
+def watch_cluster(cluster: str) -> None:
+    watching.watch_cluster(Cluster.objects.get(name=cluster))
+
+
+@shared_task(name=queues.APPLY_REQUESTS)
+@scopes_disabled()
+def apply_requests(cluster: str, kind: str) -> None:
+    applying.apply_requests(Cluster.objects.get(name=cluster), kind)
+
+
+@shared_task(name=queues.INSPECT_POLICY)
+@scopes_disabled()
+def inspect_policy(cluster: str) -> None:
+    applying.inspect_policy(Cluster.objects.get(name=cluster))
+
+
+@shared_task(name=queues.READ_OUTPUT)
+@scopes_disabled()
+def read_output(
+    attempt_id: int, stream: str, task: int | None, offset: int, limit: int, reply_to: str
+) -> None:
+    attempt = Attempt.objects.select_related("cluster", "workload").get(pk=attempt_id)
+    path = attempt.log_path(stream, task)
+    try:
+        output.answer(reply_to, connect(attempt.cluster).read_log(attempt.unix_user, path, offset, limit))
+    except SlurmError as error:
+        output.answer(reply_to, None, str(error), lasting=isinstance(error, Rejected))

@@ -1,0 +1,19 @@
+"""Which workloads an actor may see."""
+
+from django.db.models import QuerySet
+
+from scheduling.models import Workload
+from tenants.access import Actor
+from tenants.errors import NotFound
+
+
+def visible_workloads(actor: Actor) -> QuerySet[Workload]:
+    workloads = Workload.objects.select_related("project__tenant", "user", "cluster")
+    return workloads if actor.is_staff else workloads.filter(project__in=actor.projects())
+
+
+def find_workload(actor: Actor, workload_id: str) -> Workload:
+    workload = visible_workloads(actor).filter(pk=workload_id).first()
+    if workload is None:
+        raise NotFound(f"There is no workload {workload_id[:40]!r} that you can see.")
+    return workload

@@ -1,0 +1,45 @@
+from django.db import transaction
+
+from tenants.access import Actor
+from tenants.actions import audit
+from tenants.actions.tenants import announce
+from tenants.errors import Conflict, Refused, validate_fields
+from tenants.locks import lock_until_commit
+from tenants.models import User
+
+
+def ensure_user(email: str) -> User:
+    """Find or make the user. A new one has no password, and sets one through "Forgot your password"."""
+    user = User(email=email.strip().lower())
+    validate_fields(user, ["email"])
+    user.set_unusable_password()
+    return User.objects.get_or_create(email=user.email, defaults={"password": user.password})[0]
+
+
+@transaction.atomic
+def update_user(
+    actor: Actor,
+    user: User,
+    *,
+    name: str | None = None,
+    unix_name: str | None = None,
+    active: bool | None = None,
+    staff: bool | None = None,
+) -> list[str]:
+    """Returns the fields that changed. Only staff may say whose Unix account is whose."""
+    actor.require_staff()
+    if user == actor.user and False in (active, staff):
+        raise Refused("You can't lock yourself out. Ask another member of staff.")
+    changed = audit.assign(
+        user, {"name": name, "unix_name": unix_name, "is_active": active, "is_superuser": staff}
+    )
+    if "unix_name" in changed and unix_name:
+        lock_until_commit("Unix names")
+        if holder := User.objects.filter(unix_name=unix_name).exclude(pk=user.pk).first():
+            raise Conflict(f"The Unix account {unix_name} already belongs to {holder}.")
+    if changed:
+        user.save(update_fields=list(changed))
+        audit.record(actor, "user.update", user, None, **changed)
+    if changed.keys() & {"unix_name", "is_active"}:
+        announce(actor, None, f"The account of {user} changed")
+    return list(changed)

@@ -1,0 +1,63 @@
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.viewsets import GenericViewSet
+
+from tenants.actions.projects import create_project, update_project
+from tenants.api.inputs import Input
+from tenants.api.members import MemberRoutes, MemberSerializer
+from tenants.models import Project
+
+
+class ProjectSerializer(serializers.ModelSerializer[Project]):
+    tenant = serializers.CharField(source="tenant.slug")
+    slurm_account = serializers.CharField()
+    members = MemberSerializer(source="memberships", many=True)
+
+    class Meta:
+        model = Project
+        fields = ["slug", "tenant", "name", "description", "slurm_account", "members"]
+
+
+class ProjectChangeInput(Input):
+    name = serializers.CharField(required=False)
+    description = serializers.CharField(required=False, allow_blank=True)
+
+
+class ProjectInput(ProjectChangeInput):
+    tenant = serializers.CharField(default="", help_text="Needed only with a staff token.")
+    slug = serializers.CharField()
+    name = serializers.CharField()
+
+
+@extend_schema(
+    parameters=[OpenApiParameter("tenant", description="Tells like-named projects apart, for staff.")]
+)
+class Projects(MemberRoutes, mixins.ListModelMixin, GenericViewSet[Project]):
+    queryset = Project.objects.none()
+    serializer_class = ProjectSerializer
+    lookup_field = "slug"
+
+    def get_queryset(self) -> QuerySet[Project]:
+        projects = self.actor.projects().prefetch_related("memberships__user")
+        tenant = self.request.query_params.get("tenant")
+        return projects.filter(tenant__slug=tenant) if tenant else projects
+
+    def place(self) -> Project:
+        return self.actor.project(self.kwargs["slug"], self.request.query_params.get("tenant", ""))
+
+    def retrieve(self, request: Request, slug: str) -> Response:
+        return Response(ProjectSerializer(self.get_queryset().get(pk=self.place().pk)).data)
+
+    @extend_schema(request=ProjectInput)
+    def create(self, request: Request) -> Response:
+        fields = self.body(ProjectInput)
+        project = create_project(self.actor, self.actor.find_tenant(fields.pop("tenant")), **fields)
+        return Response(ProjectSerializer(project).data, status=201)
+
+    @extend_schema(request=ProjectChangeInput)
+    def partial_update(self, request: Request, slug: str) -> Response:
+        update_project(self.actor, self.place(), **self.body(ProjectChangeInput))
+        return self.retrieve(request, slug)

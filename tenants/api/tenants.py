@@ -1,0 +1,79 @@
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.viewsets import GenericViewSet
+
+from tenants.actions.tenants import create_tenant, resume_tenant, suspend_tenant, update_tenant
+from tenants.api.inputs import Input, ReasonInput
+from tenants.api.members import MemberRoutes
+from tenants.models import Tenant
+from tenants.standing import standing
+
+
+class TenantSerializer(serializers.ModelSerializer[Tenant]):
+    color = serializers.CharField(source="brand.color")
+    portal_url = serializers.URLField()
+    state = serializers.SerializerMethodField(help_text="active, suspended, expired or offboarded")
+
+    class Meta:
+        model = Tenant
+        fields = ["slug", "name", "state", "color", "portal_url"]
+
+    def get_state(self, tenant: Tenant) -> str:
+        return standing(tenant, timezone.now()).status
+
+
+class TenantInput(Input):
+    slug = serializers.CharField()
+    name = serializers.CharField()
+
+
+class TenantChangeInput(Input):
+    name = serializers.CharField(required=False)
+    color = serializers.CharField(required=False)
+
+
+class Tenants(MemberRoutes, mixins.ListModelMixin, GenericViewSet[Tenant]):
+    queryset = Tenant.objects.none()
+    serializer_class = TenantSerializer
+    lookup_field = "slug"
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return self.actor.tenants().select_related("brand").defer("brand__logo")
+
+    def place(self) -> Tenant:
+        return self.actor.find_tenant(self.kwargs["slug"])
+
+    def retrieve(self, request: Request, slug: str) -> Response:
+        return Response(TenantSerializer(self.place()).data)
+
+    @extend_schema(request=TenantInput)
+    def create(self, request: Request) -> Response:
+        """Staff only."""
+        self.actor.require_staff()
+        return Response(
+            TenantSerializer(create_tenant(self.actor, **self.body(TenantInput))).data, status=201
+        )
+
+    @extend_schema(request=TenantChangeInput)
+    def partial_update(self, request: Request, slug: str) -> Response:
+        update_tenant(self.actor, self.place(), **self.body(TenantChangeInput))
+        return self.retrieve(request, slug)
+
+    @extend_schema(request=ReasonInput)
+    @action(detail=True, methods=["post"])
+    def suspend(self, request: Request, slug: str) -> Response:
+        """Staff only. No new work starts; what runs finishes."""
+        suspend_tenant(self.actor, self.place(), **self.body(ReasonInput))
+        return self.retrieve(request, slug)
+
+    @extend_schema(request=ReasonInput)
+    @action(detail=True, methods=["post"])
+    def resume(self, request: Request, slug: str) -> Response:
+        """Staff only."""
+        resume_tenant(self.actor, self.place(), **self.body(ReasonInput))
+        return self.retrieve(request, slug)

@@ -1,0 +1,60 @@
+from typing import Any
+
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from tenants.api.door import Door
+from tenants.api.inputs import Input, Moment
+from tenants.billing.exports import export_response
+from tenants.billing.usage import usage_between, visible_usage
+from tenants.models import Meter
+
+
+class UsageQuery(Input):
+    to = Moment(help_text="The period ends just before this.")
+    tenant = serializers.CharField(required=False)
+    project = serializers.CharField(required=False)
+    format = serializers.ChoiceField(["json", "csv"], default="json")
+
+    def get_fields(self) -> dict[str, Any]:
+        return {"from": Moment(), **super().get_fields()}
+
+
+class UsageSerializer(serializers.Serializer[Any]):
+    tenant = serializers.CharField()
+    project = serializers.CharField()
+    workload = serializers.CharField()
+    meter = serializers.ChoiceField(Meter.choices)
+    quantity = serializers.FloatField()
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField()
+    user = serializers.CharField()
+    cluster = serializers.CharField()
+    slurm_job_id = serializers.IntegerField(allow_null=True)
+    tier = serializers.CharField()
+    gpu_model = serializers.CharField()
+
+
+class UsageExport(Door):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(
+        parameters=[UsageQuery],
+        responses={
+            (200, "application/json"): UsageSerializer(many=True),
+            (200, "text/csv"): OpenApiTypes.STR,
+        },
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """One row for each run of a job. A run that crosses an end of the period is cut there."""
+        query = self.query(UsageQuery)
+        rows = visible_usage(self.actor)
+        if "tenant" in query:
+            rows = rows.filter(tenant=self.actor.find_tenant(query["tenant"]))
+        if "project" in query:
+            rows = rows.filter(project=query["project"])
+        return export_response(usage_between(rows, query["from"], query["to"]), query["format"])

@@ -1,0 +1,59 @@
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core.validators import RegexValidator
+from django.db import models
+from django_scopes import ScopedManager
+from guardian.models import GroupObjectPermissionBase
+
+from tenants.models.names import validate_slug
+
+
+class Tenant(models.Model):
+    """A customer. It is the scope of every other row, so it is looked up outside any scope."""
+
+    class State(models.TextChoices):
+        ACTIVE = "active"
+        SUSPENDED = "suspended"
+        OFFBOARDED = "offboarded"
+
+    slug = models.CharField(max_length=40, unique=True, validators=[validate_slug])
+    name = models.CharField(max_length=150)
+    state = models.CharField(max_length=12, choices=State, default=State.ACTIVE)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["slug"]
+        permissions = [
+            ("manage_tenant", "Can manage the tenant's projects, members and brand"),
+            ("view_billing", "Can see the tenant's contracts and all of its usage"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def portal_url(self) -> str:
+        base = urlsplit(settings.URL_BASE)
+        return f"{base.scheme}://{self.slug}.{base.netloc}"
+
+
+class TenantGrant(GroupObjectPermissionBase):
+    content_object = models.ForeignKey(Tenant, models.CASCADE)
+
+
+class Brand(models.Model):
+    tenant = models.OneToOneField(Tenant, models.CASCADE, related_name="brand")
+    color = models.CharField(
+        "colour",
+        max_length=7,
+        default="#1f5eff",
+        validators=[RegexValidator(r"\A#[0-9a-f]{6}\Z", 'Use six hex digits, such as "#0b6e4f".')],
+    )
+    # In the database, because web processes share no disk. Always a PNG that we encoded.
+    logo = models.BinaryField(default=b"", blank=True)
+
+    objects = ScopedManager(tenant="tenant")
+
+    def __str__(self) -> str:
+        return f"Brand of {self.tenant}"

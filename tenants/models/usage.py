@@ -1,0 +1,51 @@
+from django.db import models
+from django_scopes import ScopedManager
+
+from tenants.models.tenants import Tenant
+
+
+class Meter(models.TextChoices):
+    GPU_SECONDS = "gpu_seconds", "GPU-seconds"
+    CPU_SECONDS = "cpu_seconds", "CPU-seconds"
+
+
+class UsageRow(models.Model):
+    """A quantity used evenly from `start` up to `end`. A trigger keeps the ledger append-only.
+
+    Dimensions are plain values, so that a row means the same whatever is renamed later.
+    """
+
+    key = models.CharField(max_length=200, unique=True, help_text="Makes recording it twice harmless.")
+    source = models.CharField(max_length=150, help_text="Shared by the rows of one run of a job.")
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_index=False)
+    project = models.CharField(max_length=40)
+    user = models.CharField(max_length=254, blank=True)
+    workload = models.CharField(max_length=40, blank=True, db_index=True)
+    cluster = models.CharField(max_length=40, blank=True)
+    slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
+    tier = models.CharField(max_length=12, blank=True)
+    gpu_model = models.CharField("GPU model", max_length=60, blank=True)
+    meter = models.CharField(max_length=30, choices=Meter)
+    quantity = models.DecimalField(max_digits=24, decimal_places=6)
+    start = models.DateTimeField()
+    end = models.DateTimeField()
+    retraction = models.BooleanField(
+        default=False, help_text="Takes back time that was recorded after the run had already ended."
+    )
+    recorded_at = models.DateTimeField(auto_now_add=True)
+
+    objects = ScopedManager(tenant="tenant")
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "usage ledger"
+        indexes = [
+            models.Index(fields=["tenant", "end"], name="usage_by_tenant"),
+            models.Index(fields=["end"], name="usage_by_time"),
+        ]
+        constraints = [
+            models.CheckConstraint(condition=models.Q(start__lte=models.F("end")), name="usage_period")
+        ]
+
+    def __str__(self) -> str:
+        return self.key

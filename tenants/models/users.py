@@ -1,0 +1,57 @@
+from typing import Any, ClassVar
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.contrib.auth.models import PermissionsMixin
+from django.db import models
+from django.db.models.functions import Lower
+
+from tenants.models.names import validate_unix_name
+
+
+class Users(BaseUserManager["User"]):
+    def get_by_natural_key(self, username: str | None) -> "User":
+        return self.get(email=(username or "").lower())
+
+    def create_superuser(self, email: str, password: str | None = None, **fields: Any) -> "User":
+        user = self.model(email=email.lower(), is_superuser=True, **fields)
+        user.set_password(password)
+        user.save()
+        return user
+
+
+class User(AbstractBaseUser, PermissionsMixin):
+    """A person. One user may be a member of several tenants."""
+
+    email = models.EmailField(unique=True)
+    name = models.CharField(max_length=150, blank=True)
+    unix_name = models.CharField(
+        "Unix name",
+        max_length=32,
+        blank=True,
+        validators=[validate_unix_name],
+        help_text="The account that this person's jobs run as, on every cluster.",
+    )
+    is_active = models.BooleanField("active", default=True)
+    is_superuser = models.BooleanField("staff", default=False, help_text="Runs the site, for all tenants.")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    objects: ClassVar[Users] = Users()
+
+    USERNAME_FIELD = "email"
+    EMAIL_FIELD = "email"
+
+    class Meta:
+        ordering = ["email"]
+        constraints = [
+            models.CheckConstraint(condition=models.Q(email=Lower("email")), name="user_email_is_lower"),
+            models.UniqueConstraint(
+                fields=["unix_name"], condition=~models.Q(unix_name=""), name="unix_name_has_one_owner"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.email
+
+    @property
+    def is_staff(self) -> bool:
+        return self.is_superuser

@@ -1,0 +1,23 @@
+"""The real settings. conftest.py starts PostgreSQL and Redis, and fills in where they are."""
+
+import os
+
+for name in [name for name in os.environ if name.startswith("MOORAGE_") and "_TEST_" not in name]:
+    del os.environ[name]
+os.environ.update(
+    MOORAGE_SECRET_KEY="only for tests",
+    MOORAGE_URL_BASE="http://localhost",
+    MOORAGE_DATABASE_URL="postgres://moorage@%2Fnonexistent/moorage",
+    MOORAGE_REDIS_URL="unix:///nonexistent",
+    MOORAGE_SLURM_TIMEOUT="15",
+)
+
+from portal.settings import *  # noqa: E402, F403
+from portal.settings import DATABASES  # noqa: E402
+
+for name in [name for name in os.environ if name.startswith("MOORAGE_") and "_TEST_" not in name]:
+    del os.environ[name]
+
+# Without a server, `makemigrations --check` would wait for the pool to give up.
+DATABASES["default"]["OPTIONS"]["pool"] = False
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
