@@ -1,0 +1,80 @@
+import pytest
+from django.conf import settings as django_settings
+from django.core.cache import cache
+from django.db import connection
+from django.test import override_settings
+from django_scopes import scopes_disabled
+
+from tests.support import stack
+from tests.support.sandbox import running_sandbox
+from tests.support.world import World, add_cluster
+
+pytest.register_assert_rewrite("tests.support.lab")
+
+from tests.support.lab import Lab, lab_clusters  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings():
+    """Start the real PostgreSQL and Redis, the first time that a test needs the database."""
+    import environ
+
+    port = stack.free_ports(2)
+    with stack.postgres(port) as database, stack.redis(port + 1) as redis:
+        place = environ.Env.db_url_config(database)
+        django_settings.DATABASES["default"].update({k: place[k] for k in ("HOST", "PORT", "USER", "PASSWORD")})
+        with override_settings(
+            REDIS_URL=redis,
+            CELERY_BROKER_URL=redis,
+            CACHES={"default": django_settings.CACHES["default"] | {"LOCATION": redis}},
+            CHANNEL_LAYERS={"default": django_settings.CHANNEL_LAYERS["default"] | {"CONFIG": {"hosts": [redis]}}},
+        ):
+            yield
+
+
+@pytest.fixture
+def world(db):
+    """A fleet of two clusters that exists only as rows, with nothing sold. No scope is active."""
+    cache.clear()
+    add_cluster("hq", {"h100": 2, "a100": 1})
+    add_cluster("campus", {"h100": 1, "l40s": 1})
+    return World()
+
+
+@pytest.fixture
+def committed(transactional_db):
+    """For tests whose transactions must really commit. Ask for it before `world`."""
+    yield
+    # Django empties the tables afterwards, which the append-only triggers would refuse.
+    with connection.cursor() as cursor:
+        cursor.execute("SET session_replication_role = replica")
+
+
+@pytest.fixture
+def unscoped():
+    """For tests that call actions as workers and staff do, across tenants."""
+    with scopes_disabled():
+        yield
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    """Real clusters `lab` and `twin` on one slurmdbd, which no worker looks after."""
+    with lab_clusters() as clusters:
+        yield clusters
+
+
+@pytest.fixture
+def lab(db, slurm, unscoped, settings, tmp_path):
+    """The cluster `lab`, joined, with this test in the part of the workers."""
+    cache.clear()
+    settings.SECRETS_DIR = str(tmp_path)
+    with Lab(slurm, tmp_path) as joined:
+        yield joined
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    """The whole product, as `moorage sandbox up` starts it."""
+    with running_sandbox() as running:
+        yield running
