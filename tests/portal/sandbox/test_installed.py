@@ -4,14 +4,15 @@ import itertools
 import json
 import os
 import pwd
+import re
 import signal
 import subprocess
 import sys
-import urllib.request
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import httpx
 import pytest
 
 from portal.sandbox.fleet import PORT_COUNT
@@ -91,7 +92,7 @@ class Newcomer:
     def submit(self, script):
         (self.home / "job.sh").write_text(f"#!/bin/sh\n{script}\n")
         (self.home / "job.sh").chmod(0o644)
-        return str(self.json("submit", "job.sh", "--project", "vision", "--gpus", 2)["id"])
+        return str(self.json("submit", "job.sh", "--project", "imaging", "--gpus", 2)["id"])
 
     def state(self, workload):
         return self.json("workload", "show", workload)["state"]
@@ -145,9 +146,10 @@ def check_what_runs(newcomer, info, port):
     found = listeners(processes_using(newcomer.sandbox))
     assert {address for _, address, _ in found} == {"127.0.0.1"}
     assert {number for _, _, number in found} == set(range(port, port + PORT_COUNT)) - {port + 1}
-    # Its templates come from the installed package.
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(info["url"]) as page:
-        assert b"<html" in page.read()
+    # Templates and static files come from the installed packages.
+    with httpx.Client(base_url=info["url"], follow_redirects=True, trust_env=False, timeout=60) as browser:
+        assets = re.findall(r'"(/static/[^"]+)"', browser.get("/accounts/login/").raise_for_status().text)
+        assert [asset for asset in assets if browser.get(asset).status_code != 200] == []
 
 
 def stop_and_start_every_part(newcomer):
