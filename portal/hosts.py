@@ -6,8 +6,12 @@ from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.request import split_domain_port
+from django_scopes import scopes_disabled
 
-from tenants.models import Tenant
+from tenants.access import Actor
+from tenants.models import Tenant, User
+
+ADMIN_PATH = "/admin/"
 
 
 class HostRequest(HttpRequest):
@@ -26,6 +30,13 @@ def tenant_at(host: str) -> Tenant | None:
     return tenant
 
 
+def actor_at(tenant: Tenant | None, user: object) -> Actor | None:
+    """A tenant's host admits its members, and the operator's admits staff."""
+    if not isinstance(user, User):
+        return None
+    return Actor.member(user, tenant) if tenant else Actor.staff(user)
+
+
 def tenant_by_host(
     get_response: Callable[[HttpRequest], HttpResponse],
 ) -> Callable[[HostRequest], HttpResponse]:
@@ -35,5 +46,23 @@ def tenant_by_host(
             raise BadRequest("A NUL character is in the address.")  # PostgreSQL can't compare with one
         request.tenant = tenant_at(request.get_host())
         return get_response(request)
+
+    return middleware
+
+
+def admin_for_staff(
+    get_response: Callable[[HttpRequest], HttpResponse],
+) -> Callable[[HostRequest], HttpResponse]:
+    """The admin's door. It is middleware so that the scope also covers a response that renders late."""
+
+    def middleware(request: HostRequest) -> HttpResponse:
+        if not f"{request.path_info}/".startswith(ADMIN_PATH):
+            return get_response(request)
+        if request.tenant:
+            raise Http404("The admin is on the operator's host.")
+        if actor_at(None, request.user) is None:
+            return get_response(request)  # with no scope, so the admin can only send them to sign in
+        with scopes_disabled():
+            return get_response(request)
 
     return middleware

@@ -71,6 +71,7 @@ MIDDLEWARE = [
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "portal.hosts.tenant_by_host",
+    "portal.hosts.admin_for_staff",
 ]
 ROOT_URLCONF = "portal.urls"
 TEMPLATES = [
