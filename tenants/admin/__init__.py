@@ -1,0 +1,5 @@
+"""The staff's pages for tenants and people. `scheduling.admin` adds what also needs the fleet."""
+
+from tenants.admin import audit, members, projects, requests, tokens, usage, users
+
+__all__ = ["audit", "members", "projects", "requests", "tokens", "usage", "users"]

@@ -1,0 +1,64 @@
+"""Registered by `scheduling.admin`, which adds the cluster's policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, QuerySet, Sum
+from django.http import HttpRequest
+
+from federation.actions.clusters import join_cluster, update_cluster
+from federation.models import Cluster, Node
+from tenants.access import Actor
+from tenants.admin.base import ActionAdmin, ActionForm
+from tenants.admin.cells import bullets, link, list_url, state_column, time_column
+
+SETTINGS = ["name", "description", "secret", "policy_approval", "requests_per_second"]
+HEALTH = ["status", "seen", "last_error", "lacks", "size", "slurm_version", "pyxis"]
+NOT_SURVEYED = "Not known yet"
+
+
+class ClusterForm(ActionForm):
+    class Meta:
+        labels = {"secret": "Access file"}
+
+
+class ClusterAdmin(ActionAdmin):
+    form = ClusterForm
+    list_display = ["name", "status", "size", "slurm_version", "configured", "policy_approval", "seen"]
+    list_filter = ["state"]
+    search_fields = ["name", "description"]
+    ordering = ["id"]
+    add_fieldsets = [(None, {"fields": SETTINGS})]
+    fieldsets = [(None, {"fields": SETTINGS}), ("Health", {"fields": HEALTH})]
+    fixed_fields = ["name"]
+    readonly_fields = HEALTH
+
+    status = state_column()
+    seen = time_column("last_seen_at", "last answered")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
+        return super().get_queryset(request).annotate(node_count=Count("nodes"), gpus=Sum("nodes__gpus"))
+
+    @admin.display(description="nodes")
+    def size(self, cluster: Any) -> str:
+        url = list_url(Node, cluster__id__exact=cluster.pk)
+        return link(url, f"{cluster.node_count:,}, with {cluster.gpus or 0:,} GPUs")
+
+    @admin.display(description="slurm.conf")
+    def configured(self, cluster: Cluster) -> str:
+        if cluster.missing_settings:
+            return f"Lacks {len(cluster.missing_settings)} of its settings"
+        return "Complete" if cluster.surveyed_at else NOT_SURVEYED
+
+    @admin.display(description="its slurm.conf lacks")
+    def lacks(self, cluster: Cluster) -> str:
+        if cluster.missing_settings:
+            return bullets(cluster.missing_settings)
+        return "Nothing" if cluster.surveyed_at else NOT_SURVEYED
+
+    def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> Cluster:
+        return join_cluster(actor, **form.cleaned_data)
+
+    def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
+        update_cluster(actor, form.instance, **form.edits)

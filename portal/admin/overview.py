@@ -1,0 +1,90 @@
+"""The admin's front page: is the fleet well, how much of it is sold, and what needs a person."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import QuerySet, Sum
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from federation.models import Cluster, Node
+from scheduling.actions.contracts import sellable_gpus
+from scheduling.models import Commitment
+from tenants.admin.cells import NOTHING, badge, link, list_url, page_url, when
+from tenants.models import ChangeRequest
+
+MOST_REQUESTS = 8
+FAILED_WITHIN = timedelta(days=7)
+
+
+def _clusters() -> Iterator[list[object]]:
+    for cluster in Cluster.objects.annotate(gpus=Sum("nodes__gpus", default=0)).order_by("id"):
+        lacks = cluster.missing_settings and f"Its slurm.conf lacks {' '.join(cluster.missing_settings)}"
+        yield [
+            link(page_url(cluster), cluster),
+            badge(cluster.state),
+            f"{cluster.gpus:,}",
+            when(cluster.last_seen_at),
+            Truncator(cluster.last_error or lacks or NOTHING).chars(90),
+        ]
+
+
+def _gpus(now: datetime) -> Iterator[list[object]]:
+    in_force = Commitment.objects.filter(starts__lte=now, ends__gt=now).order_by()
+    sold = dict(in_force.values_list("gpu_model").annotate(total=Sum("gpus")))
+    installed = Node.objects.exclude(gpu_model="").order_by().values_list("gpu_model", flat=True).distinct()
+    for model in sorted({*sold, *installed}):
+        taken, sellable = sold.get(model, 0), sum(sellable_gpus(model).values())
+        share = min(100, round(100 * taken / max(sellable, 1)))
+        # Nodes can leave, or become shared, after their GPUs were sold.
+        left = f"{sellable - taken:,}" if taken <= sellable else f"Oversold by {taken - sellable:,}"
+        bar = render_to_string("admin/moorage/share.html", {"share": share})
+        yield [model, f"{taken:,}", f"{sellable:,}", left, bar]
+
+
+def _requests(requests: QuerySet[ChangeRequest], text: str) -> list[list[object]]:
+    return [
+        [link(page_url(r), f"#{r.pk}"), r.cluster, Truncator(getattr(r, text)).chars(90), when(r.created_at)]
+        for r in requests.defer("changes")[:MOST_REQUESTS]
+    ]
+
+
+def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    now = timezone.now()
+    pending = ChangeRequest.objects.filter(state=ChangeRequest.State.PENDING)
+    failed = ChangeRequest.objects.filter(
+        state=ChangeRequest.State.FAILED, finished_at__gt=now - FAILED_WITHIN
+    )
+    panels = [
+        {
+            "title": "Clusters",
+            "headers": ["Cluster", "State", "GPUs", "Last answered", "Trouble"],
+            "rows": list(_clusters()),
+            "empty": "No cluster has joined yet.",
+            "url": list_url(Cluster),
+        },
+        {
+            "title": "GPUs reserved now",
+            "headers": ["Model", "Sold", "Sellable", "Unsold", "Share sold"],
+            "rows": list(_gpus(now)),
+            "empty": "No GPUs have been found yet.",
+        },
+        {
+            "title": "Requests waiting for approval",
+            "headers": ["Request", "Cluster", "Reason", "Filed"],
+            "rows": _requests(pending, "reason"),
+            "empty": "Nothing is waiting.",
+            "url": list_url(ChangeRequest, state__exact="pending"),
+        },
+        {
+            "title": f"Requests that failed in the last {FAILED_WITHIN.days} days",
+            "headers": ["Request", "Cluster", "Result", "Filed"],
+            "rows": _requests(failed, "result"),
+            "empty": "Nothing has failed.",
+            "url": list_url(ChangeRequest, state__exact="failed"),
+        },
+    ]
+    return context | {"title": "Overview", "panels": panels}

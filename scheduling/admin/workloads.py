@@ -1,0 +1,89 @@
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.text import Truncator
+
+from scheduling.actions.stopping import cancel_workload
+from scheduling.models import Attempt, Workload
+from tenants.access import Actor
+from tenants.admin.base import LongListAdmin
+from tenants.admin.cells import NOTHING, badge, bullets, state_column, table, time_column, when
+from tenants.admin.operations import Operation
+
+REQUEST = ["tier", "gpus", "gpu_model", "nodes", "minutes", "array", "wanted_cluster", "variables", "remarks"]
+ATTEMPT_HEADERS = ["#", "State", "Cluster", "Slurm job", "Nodes", "Started", "Ended", "Outcome"]
+
+
+def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
+    exit_code = "" if attempt.exit_code is None else f"exit code {attempt.exit_code}"
+    return (
+        attempt.number,
+        badge(attempt.state),
+        attempt.cluster,
+        attempt.slurm_job_id or NOTHING,
+        Truncator(", ".join(attempt.nodes)).chars(80) or NOTHING,
+        when(attempt.started_at),
+        when(attempt.ended_at),
+        ", ".join(filter(None, [attempt.get_cause_display(), exit_code, attempt.reason])) or NOTHING,
+    )
+
+
+@admin.register(Workload)
+class WorkloadAdmin(LongListAdmin):
+    """The script and the command are left out with the variables' values: they hold tenants' secrets too."""
+
+    list_display = ["id", "title", "status", "project", "user", "tier", "gpus", "cluster", "created"]
+    list_select_related = ["project__tenant", "user", "cluster"]
+    list_filter = ["state", "tier", "cluster", "origin", "project__tenant"]
+    search_fields = ["id__exact", "name", "user__email", "slurm_job_id__exact"]
+    search_help_text = "Id, name, user or Slurm job"
+    fieldsets = [
+        (None, {"fields": ["name", "project", "user", "origin", "status", "reason", "cause", "exit_code"]}),
+        ("Request", {"fields": REQUEST}),
+        ("History", {"fields": ["created", "started", "ended", "cancelled_by"]}),
+    ]
+    change_form_after_template = "admin/moorage/attempts.html"
+    actions_detail = ["cancel"]
+
+    status = state_column()
+    created = time_column("created_at", "submitted")
+    started = time_column("started_at", "started")
+    ended = time_column("ended_at", "ended")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Workload]:
+        return super().get_queryset(request).defer("submission")  # a script can be 1 MB
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, object], **kwargs: object
+    ) -> object:
+        workload = context["original"]
+        assert isinstance(workload, Workload)
+        attempts = workload.attempts.select_related("cluster")
+        context["attempts"] = table(ATTEMPT_HEADERS, map(_attempt_row, attempts))
+        return super().render_change_form(request, context, **kwargs)
+
+    @admin.display(description="name")
+    def title(self, workload: Workload) -> str:
+        return Truncator(workload.name).chars(40)
+
+    @admin.display(description="environment variables")
+    def variables(self, workload: Workload) -> str:
+        return ", ".join(sorted(workload.submission.get("environment", {}))) or NOTHING
+
+    @admin.display(description="notes")
+    def remarks(self, workload: Workload) -> str:
+        return bullets(workload.notes)
+
+    @Operation(
+        label="Cancel workload",
+        icon="cancel",
+        question="Cancel workload {}?",
+        effect="Its job is stopped and not started again. Its output stays, and the time that it has used is "
+        "still metered. The tenant sees who cancelled it.",
+        danger=True,
+        offered=lambda workload: not workload.finished and not workload.cancelled_by,
+    )
+    def cancel(self, actor: Actor, workload: Workload) -> str:
+        cancel_workload(actor, workload)
+        workload.refresh_from_db()
+        return f"Workload {workload} is {'cancelled' if workload.finished else 'being cancelled'}."

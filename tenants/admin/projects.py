@@ -1,0 +1,51 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from unfold.widgets import UnfoldAdminTextareaWidget
+
+from tenants.access import Actor
+from tenants.actions.projects import create_project, update_project
+from tenants.admin.base import ActionAdmin, ActionForm
+from tenants.admin.cells import link, page_url, table, time_column
+from tenants.models import Project
+
+
+class ProjectForm(ActionForm):
+    class Meta:
+        help_texts = {"slug": "Part of the Slurm account's name. It can't be changed."}
+        widgets = {"description": UnfoldAdminTextareaWidget({"rows": 3})}
+
+
+@admin.register(Project)
+class ProjectAdmin(ActionAdmin):
+    form = ProjectForm
+    list_display = ["name", "slug", "tenant", "account", "created"]
+    list_filter = ["tenant"]
+    search_fields = ["slug", "name", "tenant__slug", "tenant__name"]
+    autocomplete_fields = ["tenant"]
+    add_fieldsets = [(None, {"fields": ["tenant", "slug", "name", "description"]})]
+    fields = ["tenant", "slug", "name", "description", "account", "created", "members"]
+    fixed_fields = ["tenant", "slug"]
+    readonly_fields = ["account", "created", "members"]
+
+    created = time_column("created_at", "created")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Project]:
+        return super().get_queryset(request).select_related("tenant")
+
+    @admin.display(description="Slurm account")
+    def account(self, project: Project) -> str:
+        return project.slurm_account
+
+    def members(self, project: Project) -> str:
+        held = project.memberships.select_related("user")
+        return table(["User", "Role"], ((link(page_url(m), m.user), m.get_role_display()) for m in held))
+
+    def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> Project:
+        return create_project(actor, **form.cleaned_data)
+
+    def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
+        update_project(actor, form.instance, **form.edits)

@@ -1,0 +1,28 @@
+from django.contrib import admin
+
+from tenants.admin.base import LongListAdmin
+from tenants.admin.cells import time_column
+from tenants.models import UsageRow
+
+
+@admin.register(UsageRow)
+class UsageRowAdmin(LongListAdmin):
+    list_display = ["since", "until", "tenant", "project", "workload", "tier", "gpu_model", "amount"]
+    list_select_related = ["tenant"]
+    list_filter = ["meter", "end", "retraction", "tenant"]
+    search_fields = [
+        f"{name}__exact" for name in ("workload", "project", "user", "cluster", "gpu_model", "tier")
+    ]
+    search_help_text = "A whole workload id, project, user, cluster, GPU model or tier"
+    fields = [
+        *("amount", "since", "until", "retraction", "tenant", "project", "user", "workload"),
+        *("cluster", "slurm_job_id", "tier", "gpu_model", "key", "source", "recorded"),
+    ]
+
+    since = time_column("start", "start")
+    until = time_column("end", "end")
+    recorded = time_column("recorded_at", "recorded")
+
+    @admin.display(description="quantity")
+    def amount(self, row: UsageRow) -> str:
+        return f"{row.quantity.normalize():,f} {row.get_meter_display()}"

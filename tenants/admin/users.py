@@ -1,0 +1,71 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django.contrib import admin
+
+from tenants.access import Actor
+from tenants.actions import audit
+from tenants.actions.users import ensure_user, update_user
+from tenants.admin.base import ActionAdmin, ActionForm
+from tenants.admin.cells import NOTHING, link, page_url, table, time_column
+from tenants.errors import Conflict
+from tenants.models import User
+
+EDITABLE = ["name", "unix_name", "is_active", "is_superuser"]
+
+
+class UserForm(ActionForm):
+    class Meta:
+        help_texts = {
+            "email": 'They set their own password, through "Forgot your password" on the sign-in page.',
+            "is_active": "If not, they can't sign in or use a token, and their waiting work is cancelled.",
+        }
+
+
+def _set_details(actor: Actor, user: User, values: dict[str, Any]) -> None:
+    update_user(
+        actor,
+        user,
+        name=values.get("name"),
+        unix_name=values.get("unix_name"),
+        active=values.get("is_active"),
+        staff=values.get("is_superuser"),
+    )
+
+
+@admin.register(User)
+class UserAdmin(ActionAdmin):
+    form = UserForm
+    list_display = ["email", *EDITABLE, "signed_in"]
+    list_filter = ["is_active", "is_superuser"]
+    search_fields = ["email", "name", "unix_name"]
+    add_fieldsets = [(None, {"fields": ["email", *EDITABLE]})]
+    fields = ["email", *EDITABLE, "signed_in", "created", "roles"]
+    fixed_fields = ["email"]
+    readonly_fields = ["signed_in", "created", "roles"]
+
+    signed_in = time_column("last_login", "last signed in")
+    created = time_column("created_at", "created")
+
+    def roles(self, user: User) -> str:
+        held = user.memberships.select_related("tenant", "project")
+        return table(
+            ["Tenant", "Project", "Role"],
+            (
+                (m.tenant, m.project.slug if m.project else NOTHING, link(page_url(m), m.get_role_display()))
+                for m in held
+            ),
+        )
+
+    def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> User:
+        email = form.cleaned_data["email"].lower()
+        # `ensure_user` would find them, and the form would overwrite their details.
+        if User.objects.filter(email=email).exists():
+            raise Conflict(f"There is already a user {email}.", "email")
+        user = ensure_user(email)
+        audit.record(actor, "user.create", user, None)
+        _set_details(actor, user, form.cleaned_data)
+        return user
+
+    def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
+        _set_details(actor, form.instance, form.edits)

@@ -1,0 +1,167 @@
+"""What holds for every page of the admin. A model that is registered later is covered too."""
+
+import re
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+from django.apps import apps
+from django.contrib import admin
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+from django_scopes import scopes_disabled
+
+from federation.models import Cluster, Node
+from scheduling.actions.policy import request_policy
+from scheduling.models import ClusterPolicy, TierPolicy
+from tenants.admin.cells import list_url, page_url
+from tenants.models import ChangeRequest, Token, UsageRow, User
+from tests.support.world import add_cluster
+
+MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
+MARKUP = "<script>alert(1)</script>"
+
+
+def grow(world, number):
+    """More rows in every table that the admin lists."""
+    cluster = add_cluster(f"c{number}", {"h100": 1}, policy_approval="manual", last_error=MARKUP)
+    customer = world.customer(f"t{number}", reserved={"h100": 1})
+    world.token(customer.member)
+    customer.submit(name=MARKUP, cluster="hq")
+    now = timezone.now()
+    with scopes_disabled():
+        ClusterPolicy.objects.create(cluster=cluster, agreed_at=now, waiting={"a@example.org": MARKUP})
+        request_policy(world.staff, MARKUP, [cluster], tenant=customer.tenant, changes=[MARKUP])
+        UsageRow.objects.create(
+            key=f"k{number}",
+            tenant=customer.tenant,
+            project="main",
+            meter="gpu_seconds",
+            quantity=Decimal(3600),
+            start=now - timedelta(hours=1),
+            end=now,
+        )
+    return customer
+
+
+@pytest.fixture
+def staff(world, client):
+    client.force_login(world.staff.user)
+    client.defaults["HTTP_HOST"] = "localhost"
+    return client
+
+
+def pages_of(model):
+    """Its list, a search, its add page, one row's page, and each operation's question."""
+    model_admin = admin.site.get_model_admin(model)
+    with scopes_disabled():
+        row = TierPolicy(pk="flexible") if model is TierPolicy else model._default_manager.latest("pk")
+    yield from (list_url(model), list_url(model, q="t0 1"), page_url(row))
+    if model_admin.has_add_permission(None):
+        yield f"{list_url(model)}add/"
+    for name in model_admin.actions_detail:
+        yield f"{list_url(model)}{row.pk}/{name}/"
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: model._meta.model_name)
+def test_pages_open_with_text_escaped_and_nothing_loaded_from_outside(world, staff, model):
+    grow(world, 0)
+    for url in pages_of(model):
+        response = staff.get(url)
+        assert response.status_code == 200, url
+        assert MARKUP not in response.text, url
+        assert not re.search(r'<(script|link|img)[^>]+(src|href)="(https?:)?//', response.text), url
+
+
+def test_members_are_sent_to_sign_in_from_every_page(world, client):
+    client.force_login(grow(world, 0).owner.user)
+    for url in (url for model in MODELS for url in pages_of(model)):
+        for send in (client.get, client.post):
+            assert send(url, HTTP_HOST="localhost").url.startswith("/admin/login/"), url
+
+
+def test_lists_keep_their_query_count_at_ten_times_the_rows(world, staff):
+    def counts():
+        found = {}
+        for url in ["/admin/", *map(list_url, MODELS)]:
+            with CaptureQueriesContext(connection) as queries:
+                assert staff.get(url).status_code == 200
+            found[url] = len(queries)
+        return found
+
+    grow(world, 0)
+    few = counts()
+    for number in range(1, 10):
+        grow(world, number)
+    assert counts() == few
+
+
+def test_tables_that_only_grow_are_never_counted(world, staff):
+    grow(world, 0)
+    for name in ("tenants.AuditEntry", "tenants.UsageRow", "tenants.ChangeRequest", "scheduling.Workload"):
+        with CaptureQueriesContext(connection) as queries:
+            assert staff.get(list_url(apps.get_model(name))).status_code == 200
+        assert not [query for query in queries if re.search(r"COUNT\(|DISTINCT", query["sql"])], name
+
+
+def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
+    grow(world, 0)
+    records = {"auditentry", "usagerow", "changerequest", "workload", "node", "token"}
+    for model in MODELS:
+        page = next(url for url in pages_of(model) if url.endswith("/change/"))
+        assert staff.post(page.replace("/change/", "/delete/"), {"post": "yes"}).status_code == 403, page
+        if model._meta.model_name in records:
+            assert staff.post(page).status_code == 403, page
+
+
+def test_the_sidebar_has_every_model_and_all_are_moorages_own(staff):
+    page = staff.get("/admin/").text
+    assert [model for model in MODELS if f'href="{list_url(model)}"' not in page] == []
+    assert {model._meta.app_label for model in MODELS} <= {"tenants", "federation", "scheduling", "inference"}
+
+
+def test_every_link_on_a_tenants_and_a_clusters_page_opens(world, staff):
+    tenant = grow(world, 0).tenant
+    for row in (tenant, Cluster.objects.get(name="c0")):
+        links = set(re.findall(r'href="(/admin/[^"]*\?[^"]*)"', staff.get(page_url(row)).text))
+        assert len(links) >= 2
+        assert {staff.get(url.replace("&amp;", "&")).status_code for url in links} == {200}
+
+
+def test_hashes_are_neither_shown_nor_filtered_on(world, staff):
+    user = grow(world, 0).member.user
+    user.set_password("a long enough password")
+    user.save()
+    with scopes_disabled():
+        token = Token.objects.get()
+    for row, field in ((user, "password"), (token, "digest")):
+        assert getattr(row, field)[-20:] not in staff.get(page_url(row)).text
+    assert staff.get(list_url(User, password__startswith="md5")).status_code == 400
+    assert staff.get(list_url(Token, digest__startswith="a")).status_code == 400
+
+
+def test_the_overview_sets_what_is_sold_against_what_can_be(world, staff):
+    world.customer("aurora", reserved={"h100": 20, "a100": 2})
+    Node.objects.filter(name="campus-h100-1").update(shared=True)
+    rows = staff.get("/admin/").context["panels"][1]["rows"]
+    assert [row[:4] for row in rows] == [
+        ["a100", "2", "8", "6"],
+        ["h100", "20", "16", "Oversold by 4"],
+        ["l40s", "0", "8", "8"],
+    ]
+
+
+def test_the_overview_lists_waiting_requests_and_recent_failures(world, staff):
+    cluster = add_cluster("gated", {}, policy_approval="manual")
+    request_policy(world.staff, "Needs a person", [cluster])
+    with scopes_disabled():
+        for result, days in (("Failed today", 0), ("Failed long ago", 30)):
+            (request,) = request_policy(world.staff, "Any", Cluster.objects.filter(name="hq"))
+            ChangeRequest.objects.filter(pk=request.pk).update(
+                state="failed", result=result, finished_at=timezone.now() - timedelta(days=days)
+            )
+    page = staff.get("/admin/").text
+    assert "Needs a person" in page
+    assert "Failed today" in page
+    assert "Failed long ago" not in page
