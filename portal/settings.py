@@ -160,6 +160,32 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": [],
 }
 
+UNFOLD = {
+    "SITE_TITLE": "Moorage",
+    "SITE_HEADER": "Moorage",
+    "SITE_SUBHEADER": "Staff",
+    "SITE_SYMBOL": "anchor",
+    "SITE_URL": None,
+    "SHOW_HISTORY": False,  # the audit log is the history
+    "DASHBOARD_CALLBACK": "portal.admin.overview.overview",
+    "SIDEBAR": {"navigation": "portal.admin.sidebar.navigation"},
+    "COLORS": {
+        "primary": {
+            "50": "#eff4ff",
+            "100": "#dbe6ff",
+            "200": "#bfd2ff",
+            "300": "#93b2ff",
+            "400": "#6690ff",
+            "500": "#4a7dff",
+            "600": "#1f5eff",
+            "700": "#1749d1",
+            "800": "#183da6",
+            "900": "#193683",
+            "950": "#142250",
+        }
+    },
+}
+
 CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
@@ -168,6 +194,8 @@ CELERY_IMPORTS = ["scheduling.tasks"]
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "redbeat.RedBeatScheduler"
+CELERY_REDBEAT_REDIS_URL = REDIS_URL
+CELERY_REDBEAT_REDIS_OPTIONS = {"retry_period": -1}
 CELERY_BEAT_MAX_LOOP_INTERVAL = POLL_SECONDS
 # A second beat takes over this long after the first has died.
 CELERY_REDBEAT_LOCK_TIMEOUT = 5 * POLL_SECONDS

@@ -52,7 +52,7 @@ class Lines(PaginationInlineFormSet):
 class LineInline(TabularInline):
     form = ActionForm
     formset = Lines
-    extra = 0
+    hide_title = True
 
 
 class ReservedInline(LineInline):

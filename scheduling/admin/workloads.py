@@ -30,7 +30,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
 
 @admin.register(Workload)
 class WorkloadAdmin(LongListAdmin):
-    """The script and the command are left out with the variables' values: they hold tenants' secrets too."""
+    """Shows no variable's value, and so no script either: one can set variables too."""
 
     list_display = ["id", "title", "status", "project", "user", "tier", "gpus", "cluster", "created"]
     list_select_related = ["project__tenant", "user", "cluster"]
@@ -38,11 +38,14 @@ class WorkloadAdmin(LongListAdmin):
     search_fields = ["id__exact", "name", "user__email", "slurm_job_id__exact"]
     search_help_text = "Id, name, user or Slurm job"
     fieldsets = [
-        (None, {"fields": ["name", "project", "user", "origin", "status", "reason", "cause", "exit_code"]}),
+        (
+            None,
+            {"fields": ["id", "name", "project", "user", "origin", "status", "reason", "cause", "exit_code"]},
+        ),
         ("Request", {"fields": REQUEST}),
         ("History", {"fields": ["created", "started", "ended", "cancelled_by"]}),
     ]
-    change_form_after_template = "admin/moorage/attempts.html"
+    change_form_before_template = "admin/moorage/attempts.html"
     actions_detail = ["cancel"]
 
     status = state_column()
@@ -59,7 +62,7 @@ class WorkloadAdmin(LongListAdmin):
         workload = context["original"]
         assert isinstance(workload, Workload)
         attempts = workload.attempts.select_related("cluster")
-        context["attempts"] = table(ATTEMPT_HEADERS, map(_attempt_row, attempts))
+        context["attempts"] = table(ATTEMPT_HEADERS, map(_attempt_row, attempts)) if attempts else "None yet."
         return super().render_change_form(request, context, **kwargs)
 
     @admin.display(description="name")

@@ -36,6 +36,13 @@ class ActionForm(forms.ModelForm):
 
     refusal: Refused | None = None
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Unfold drops the empty choice, so a browser would pick the first, such as the role of owner.
+        for name, field in self.fields.items():
+            if isinstance(field, forms.TypedChoiceField) and not self[name].initial:
+                field.choices = [("", "Choose"), *field.widget.choices]
+
     def _post_clean(self) -> None:
         if self.refusal:
             show_refusal(self, self.refusal)
@@ -49,7 +56,6 @@ class ReadOnlyAdmin(ModelAdmin):
     actions = None
     list_per_page = 50
     show_facets = ShowFacets.NEVER
-    show_full_result_count = False
     link_filters: Sequence[str] = ()  # fields that other pages' links filter on, beside `list_filter`
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -77,6 +83,7 @@ class LongListAdmin(ReadOnlyAdmin):
     """For a table that only grows: it is never counted, and never sorted by anything but its age."""
 
     paginator = InfinitePaginator
+    show_full_result_count = False
     sortable_by = ()
 
 

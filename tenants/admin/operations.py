@@ -32,7 +32,7 @@ class Operation:
 
     label: str
     icon: str
-    question: str  # with {} for the row
+    question: str  # a format string, which is given the row
     effect: str
     form: type[forms.Form] = forms.Form
     danger: bool = False

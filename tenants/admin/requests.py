@@ -70,7 +70,7 @@ class ChangeRequestAdmin(LongListAdmin):
     @Operation(
         label="Approve",
         icon="check",
-        question="Approve {}?",
+        question="Approve request {0.pk}, on {0.cluster}?",
         effect="The cluster's site worker makes the changes below. "
         "If by then more would change, it makes none and files a new request.",
         offered=_pending,
@@ -83,7 +83,7 @@ class ChangeRequestAdmin(LongListAdmin):
     @Operation(
         label="Reject",
         icon="close",
-        question="Reject {}?",
+        question="Reject request {0.pk}, on {0.cluster}?",
         effect="Nothing changes on the cluster, which keeps enforcing the policy that it has.",
         form=NoteForm,
         danger=True,

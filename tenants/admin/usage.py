@@ -13,7 +13,7 @@ class UsageRowAdmin(LongListAdmin):
     search_fields = [
         f"{name}__exact" for name in ("workload", "project", "user", "cluster", "gpu_model", "tier")
     ]
-    search_help_text = "A whole workload id, project, user, cluster, GPU model or tier"
+    search_help_text = "Exact workload, project, user or cluster"
     fields = [
         *("amount", "since", "until", "retraction", "tenant", "project", "user", "workload"),
         *("cluster", "slurm_job_id", "tier", "gpu_model", "key", "source", "recorded"),

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+from django.forms import TypedChoiceField
 from django.utils import timezone
 
 from federation.models import Cluster
@@ -33,13 +34,16 @@ def as_shown(client, url):
     forms = [context["adminform"].form]
     for inline in context["inline_admin_formsets"]:
         forms += [inline.formset.management_form, *inline.formset]
-    values = {
-        field.html_name: field.field.widget.format_value(value) if isinstance(value, datetime) else value
-        for form in forms
-        for field in form
-        if (value := field.value()) is not None
-    }
-    return {name: value for name, value in values.items() if value is not False}
+    return {field.html_name: shown(field) for form in forms for field in form if shown(field) is not None}
+
+
+def shown(field):
+    value, widget = field.value(), field.field.widget
+    if isinstance(value, datetime):
+        return widget.format_value(value)
+    if value is None and isinstance(field.field, TypedChoiceField):
+        return next(iter(widget.choices))[0]
+    return value
 
 
 def refusal(response):
