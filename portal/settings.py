@@ -115,7 +115,7 @@ LANGUAGE_CODE = "en-gb"
 
 AUTH_USER_MODEL = "tenants.User"
 AUTHENTICATION_BACKENDS = [
-    "allauth.account.auth_backends.AuthenticationBackend",
+    "portal.accounts.HostBackend",
     "guardian.backends.ObjectPermissionBackend",
 ]
 AUTH_PASSWORD_VALIDATORS = [
@@ -125,6 +125,9 @@ AUTH_PASSWORD_VALIDATORS = [
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "/"
+ACCOUNT_ADAPTER = "portal.accounts.HostAdapter"
+ACCOUNT_FORMS = {"reset_password": "portal.accounts.HostResetForm"}
+ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = False
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
@@ -195,7 +198,7 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "redbeat.RedBeatScheduler"
 CELERY_REDBEAT_REDIS_URL = REDIS_URL
-CELERY_REDBEAT_REDIS_OPTIONS = {"retry_period": -1}
+CELERY_REDBEAT_REDIS_OPTIONS = {"socket_timeout": 5}
 CELERY_BEAT_MAX_LOOP_INTERVAL = POLL_SECONDS
 # A second beat takes over this long after the first has died.
 CELERY_REDBEAT_LOCK_TIMEOUT = 5 * POLL_SECONDS

@@ -43,7 +43,8 @@ def answer(reply_to: str, piece: LogPiece | None, error: str = "", *, lasting: b
     fields = piece and {"data": b64encode(piece.data).decode(), "offset": piece.offset, "size": piece.size}
     with _redis(settings.REDIS_URL).pipeline() as pipeline:
         pipeline.rpush(f"output:{reply_to}", json.dumps(fields or {"error": error, "lasting": lasting}))
-        pipeline.expire(f"output:{reply_to}", PATIENCE_SECONDS).execute()
+        pipeline.expire(f"output:{reply_to}", PATIENCE_SECONDS)
+        pipeline.execute()
 
 
 def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: int) -> LogPiece:

@@ -40,6 +40,16 @@ class Submission:
     environment: dict[str, str] = field(default_factory=dict)
     notify: bool = False
 
+    @property
+    def fallback_name(self) -> str:
+        """Of a command, only its program and script: the rest may hold a secret, and names are widely seen."""
+        try:
+            words = [word.rpartition("/")[2] for word in shlex.split(self.command[:2000]) if "=" not in word]
+        except ValueError:
+            words = []
+        named = [*words[:1], *[word for word in words[1:] if word.endswith((".py", ".sh"))][:1]]
+        return " ".join((self.default_name or " ".join(named)).split()) or "job"
+
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value or type(value) is int}
 

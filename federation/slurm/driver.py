@@ -13,7 +13,7 @@ from typing import Any
 from federation.slurm.access import Access
 from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable, Unreadable
 from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read_outcome, wrapper_job
-from federation.slurm.logs import LogPiece
+from federation.slurm.logs import OUT_OF_MEMORY, LogPiece
 from federation.slurm.plan import Found, Step
 from federation.slurm.read.accounting import SACCT_FIELDS, read_accounting
 from federation.slurm.read.config import read_config, read_partitions, read_version
@@ -154,6 +154,10 @@ class Slurm:
         if "os_error" in result:
             raise Rejected(f"{path}: {result['os_error']}")
         return LogPiece(base64.b64decode(result["data"]), result["offset"], result["size"])
+
+    def ran_out_of_memory(self, user: str, error_log: str) -> bool:
+        """Without cgroups, or when only a step was killed, the job's state doesn't say so. Its log does."""
+        return bool(OUT_OF_MEMORY.search(self.read_log(user, error_log, -4096, 4096).data))
 
     def _show(self, *query: str, fields: Sequence[str]) -> str:
         return self._ask("sacctmgr", "--parsable2", "show", *query, f"format={','.join(fields)}")

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 
 PATTERN = re.compile(r"%(\d{0,2})([%AaJjNnstux])")
+# What slurmstepd writes to a job's errors when it, or the kernel, has killed something for its memory.
+OUT_OF_MEMORY = re.compile(rb"error: (Exceeded (job|step) memory limit|Detected \d+ oom[-_]kill event)")
 NO_TASK = 4294967294
 
 

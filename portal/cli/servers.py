@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 
 import click
 
@@ -86,9 +87,18 @@ def site(cluster: str) -> None:
 def beat() -> None:
     """The clock. It is safe to run two."""
     _without_cluster_secrets()
+    from redis import RedisError
+
     from portal.celery import app
 
-    app.start(["--quiet", "beat"])
+    while True:
+        try:
+            app.start(["--quiet", "beat"])
+            return
+        except RedisError as error:
+            # RedBeat gives up when its lock is gone, as it is after Redis has been away. Queue for it again.
+            click.echo(f"The clock lost its lock, and is starting again: {error}", err=True)
+            time.sleep(1)
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": []})

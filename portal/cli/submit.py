@@ -1,5 +1,6 @@
 import os
 import secrets
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from portal.cli.workloads import follow_output, print_workload
 
 def _read_script(path: str) -> str:
     try:
-        data = click.get_binary_stream("stdin").read() if path == "-" else Path(path).read_bytes()
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
     except OSError as error:
         raise click.ClickException(f"{path}: {error.strerror}. To run a command, use --command.") from None
     if data.isascii() and b"\0" not in data:

@@ -94,7 +94,7 @@ def _agree_on_policy() -> None:
 
 
 def _logins() -> list[dict[str, str]]:
-    logins = {}
+    logins: dict[int, dict[str, str]] = {}
     demo = Membership.objects.filter(tenant__slug__in=DEMO_TENANTS).exclude(user__password__startswith="!")
     for member in demo.select_related("tenant", "user"):
         login = {"url": f"{member.tenant.portal_url}/", "email": member.user.email, "role": member.role}

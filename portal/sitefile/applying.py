@@ -18,7 +18,7 @@ from tenants.actions.contracts import Terms
 from tenants.actions.members import set_role
 from tenants.actions.projects import create_project, update_project
 from tenants.actions.tenants import create_tenant, update_tenant
-from tenants.actions.users import ensure_user, update_user
+from tenants.actions.users import create_user, update_user
 from tenants.errors import Conflict
 from tenants.locks import lock_until_commit
 from tenants.models import Contract, Project, Tenant, User
@@ -78,7 +78,7 @@ class _Applier:
 
     def site(self, document: Value) -> None:
         fields = document.fields((), ("clusters", "tiers", "people", "tenants", "models"))
-        for name, value in (fields["tiers"].fields((), Tier) if "tiers" in fields else {}).items():
+        for name, value in (fields["tiers"].fields((), tuple(Tier)) if "tiers" in fields else {}).items():
             with value.blamed():
                 times = {key: number.count() for key, number in value.fields((), TIER_KEYS).items()}
                 self._updated(f"tier {name}", set_tier_times(self.actor, Tier(name), **times))
@@ -105,9 +105,10 @@ class _Applier:
 
     def person(self, item: Value) -> None:
         fields = item.fields(("email",), ("name", "unix_name", "active"))
-        if not User.objects.filter(email=fields["email"].text().lower()).exists():
-            self.applied.changes.append(f"Create user {fields['email'].text().lower()}")
-        user = ensure_user(fields["email"].text())
+        user = User.objects.filter(email=fields["email"].text().lower()).first()
+        if user is None:
+            user = create_user(self.actor, fields["email"].text())
+            self.applied.changes.append(f"Create user {user}")
         active = fields["active"].flag() if "active" in fields else None
         changed = update_user(
             self.actor, user, name=_text(fields, "name"), unix_name=_text(fields, "unix_name"), active=active

@@ -26,7 +26,7 @@ def _reserved(section: Value) -> Iterator[Reserve]:
 def _prices(section: Value) -> Iterator[Rate]:
     for value in section.entries().values():
         yield from (
-            Rate(_model(value), tier, price.amount()) for tier, price in value.fields((), Tier).items()
+            Rate(_model(value), tier, price.amount()) for tier, price in value.fields((), tuple(Tier)).items()
         )
 
 

@@ -135,7 +135,7 @@ def draft_workload(actor: Actor, project: Project, submission: Submission, fleet
     workload = Workload(
         project=project,
         user=actor.user,
-        name=(spec.name or " ".join((submission.default_name or submission.command).split()) or "job")[:200],
+        name=(spec.name or submission.fallback_name)[:200],
         tier=tier.value,
         submission=submission.as_json(),
         notes=notes,

@@ -13,6 +13,7 @@ from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.requests import draft_request, file_requests
 from tenants.errors import Refused
+from tenants.locks import lock_until_commit
 from tenants.models import ChangeRequest, Tenant
 from tenants.tiers import Tier
 
@@ -47,6 +48,7 @@ def request_policy(
 def set_tier_times(actor: Actor, tier: Tier, **times: int | None) -> list[str]:
     """Returns the fields that changed."""
     actor.require_staff()
+    lock_until_commit("tiers")
     row = TierPolicy.objects.filter(tier=tier).first() or TierPolicy(tier=tier, **asdict(tier_times()[tier]))
     changed = audit.assign(row, times)
     if row.default_minutes > row.max_minutes:

@@ -6,7 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from scheduling.models import Attempt, Run, Workload
+from scheduling.models import Attempt, Cause, Run, Workload
 
 
 class OrNull(serializers.CharField):
@@ -58,9 +58,7 @@ class WorkloadSerializer(serializers.ModelSerializer[Workload]):
     project = serializers.CharField(source="project.slug")
     user = serializers.EmailField(source="user.email", allow_null=True)
     cluster = serializers.CharField(source="cluster.name", allow_null=True)
-    cause = OrNull(
-        help_text="error, out_of_memory, time_limit, preempted, node_failure, cancelled, rejected or dependency"
-    )
+    cause = OrNull(help_text=", ".join(Cause.values))
     request = NeedSerializer(source="*")
     notes = serializers.ListField(child=serializers.CharField())
     attempts = AttemptSerializer(many=True)

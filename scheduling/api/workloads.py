@@ -55,6 +55,7 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
     queryset = Workload.objects.none()
     serializer_class = WorkloadSerializer
     filterset_class = WorkloadFilter
+    lookup_value_regex = "[^/]+"
     ordering = ["-created_at", "id"]
 
     def get_queryset(self) -> QuerySet[Workload]:

@@ -1,4 +1,3 @@
-
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
@@ -117,6 +116,10 @@ class Migration(migrations.Migration):
             constraint=models.CheckConstraint(
                 condition=models.Q(("starts__lt", models.F("ends"))), name="commitment_term"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(fields=["-created_at"], name="workloads_by_age"),
         ),
         migrations.AddIndex(
             model_name="workload",

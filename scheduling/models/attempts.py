@@ -1,3 +1,5 @@
+from typing import ClassVar, Self
+
 from django.db import models
 from django_scopes import ScopedManager
 
@@ -45,7 +47,7 @@ class Attempt(models.Model):
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
 
-    objects = ScopedManager(tenant="workload__project__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="workload__project__tenant")
 
     class Meta:
         ordering = ["id"]
@@ -97,7 +99,7 @@ class Run(models.Model):
     metered_until = models.DateTimeField()
     ledger_rows = models.PositiveIntegerField(default=0)
 
-    objects = ScopedManager(tenant="attempt__workload__project__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="attempt__workload__project__tenant")
 
     class Meta:
         ordering = ["started_at", "id"]

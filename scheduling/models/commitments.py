@@ -1,3 +1,5 @@
+from typing import ClassVar, Self
+
 from django.db import models
 from django_scopes import ScopedManager
 
@@ -15,7 +17,7 @@ class Commitment(models.Model):
     starts = models.DateTimeField()
     ends = models.DateTimeField()
 
-    objects = ScopedManager(tenant="contract__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="contract__tenant")
 
     class Meta:
         ordering = ["id"]

@@ -1,4 +1,5 @@
 import secrets
+from typing import ClassVar, Self
 
 from django.db import models
 from django_scopes import ScopedManager
@@ -86,11 +87,12 @@ class Workload(models.Model):
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
 
-    objects = ScopedManager(tenant="project__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="project__tenant")
 
     class Meta:
         ordering = ["-created_at"]
         indexes = [
+            models.Index(fields=["-created_at"], name="workloads_by_age"),
             models.Index(fields=["project", "-created_at"], name="workloads_by_project"),
             models.Index(fields=["created_at"], condition=models.Q(unplaced=True), name="global_queue"),
             models.Index(fields=["project"], condition=models.Q(ended_at=None), name="unfinished_workloads"),
@@ -124,7 +126,7 @@ class WorkloadDependency(models.Model):
     parent = models.ForeignKey(Workload, models.PROTECT, related_name="+")
     condition = models.CharField(max_length=12, choices=[(c.value, c.value) for c in Condition])
 
-    objects = ScopedManager(tenant="workload__project__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="workload__project__tenant")
 
     class Meta:
         verbose_name_plural = "workload dependencies"

@@ -46,7 +46,8 @@ def _over(cap: int, units: int, need: Need, limit: str) -> str:
         return ""
     if units == need.shape.gpus * UNITS_PER_GPU:
         return f"it needs {need.shape.gpus} GPUs, and {limit}"
-    return f"with its share of the nodes' CPUs and memory it counts as {units / UNITS_PER_GPU:g} GPUs, and {limit}"
+    gpus = units / UNITS_PER_GPU
+    return f"with its share of the nodes' CPUs and memory it counts as {gpus:g} GPUs, and {limit}"
 
 
 def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:

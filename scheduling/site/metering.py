@@ -82,7 +82,8 @@ def record_runs(cluster: Cluster, records: Mapping[Attempt, Sequence[Job]], live
         if job.started and (job.ended or job.id in live)
     }
     runs = Run.objects.in_bulk(started, field_name="source")
-    new, rows = [], []
+    new: list[Run] = []
+    rows: list[UsageRow] = []
     for source, (attempt, job) in started.items():
         run = runs.get(source) or _new_run(cluster, attempt, job)
         if run.ended_at and not job.ended:

@@ -1,6 +1,5 @@
 """What Slurm's records say about an attempt, in a tenant's words."""
 
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -84,8 +83,6 @@ def _ending(job: Job, victim: bool) -> tuple[str, str]:
         return ENDINGS[JobState.PREEMPTED]
     if job.state in ENDINGS:
         return ENDINGS[job.state]
-    if job.signal == signal.SIGKILL:
-        return Cause.ERROR, "It was killed by signal 9, which most often means that it ran out of memory."
     if job.signal:
         return Cause.ERROR, f"It was killed by signal {job.signal}."
     return Cause.ERROR, f"It exited with code {job.exit_code}."

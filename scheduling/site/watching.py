@@ -3,7 +3,10 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from signal import SIGKILL
 
 from django.conf import settings
 from django.core.cache import cache
@@ -16,7 +19,7 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
-from federation.slurm.records import Job
+from federation.slurm.records import Job, JobState
 from scheduling.actions import states
 from scheduling.models import Attempt
 from scheduling.site.matching import match_jobs, with_workloads
@@ -60,6 +63,17 @@ def _apply(
     states.announce(attempt.workload for attempt in changed)
 
 
+def _diagnosed(slurm: Slurm, attempt: Attempt, run: Job) -> Job:
+    killed = run.state == JobState.FAILED and (run.signal == SIGKILL or run.exit_code == 128 + SIGKILL)
+    if killed and attempt.stdout:
+        attempt.tasks |= {} if run.array_task is None else {str(run.array_task): [run.id, run.state]}
+        log_file = attempt.log_path("stderr" if attempt.stderr else "stdout", run.array_task)
+        with suppress(SlurmError):
+            if slurm.ran_out_of_memory(attempt.unix_user, log_file):
+                return replace(run, state=JobState.OUT_OF_MEMORY)
+    return run
+
+
 def _follow(cluster: Cluster, slurm: Slurm, expected: Sequence[Attempt], listing: Sequence[Job]) -> None:
     jobs = match_jobs(cluster, listing)
     attempts = list({*(attempt for attempt in jobs if attempt.ended_at is None), *expected})
@@ -71,6 +85,7 @@ def _follow(cluster: Cluster, slurm: Slurm, expected: Sequence[Attempt], listing
         log.warning("The accounting of %s can't be read: %s", cluster, error)
         runs = {}
     record_runs(cluster, runs, live=())
+    runs = {attempt: [_diagnosed(slurm, attempt, run) for run in runs[attempt]] for attempt in runs}
     _apply(attempts, jobs, runs, timezone.now())
 
 

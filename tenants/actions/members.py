@@ -54,7 +54,7 @@ def set_role(actor: Actor, place: Tenant | Project, email: str, role: str) -> bo
 
 @transaction.atomic
 def remove_member(actor: Actor, place: Tenant | Project, email: str) -> None:
-    """Their waiting work is cancelled, and their running work finishes. Their last role takes their tokens."""
+    """Their waiting work is cancelled and their running work finishes. Tokens go with their last role."""
     tenant, project = _authorise(actor, place)
     lock_tenant(tenant)
     membership = Membership.objects.filter(tenant=tenant, project=project, user__email=email.lower()).first()

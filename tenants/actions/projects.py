@@ -15,7 +15,7 @@ def create_project(actor: Actor, tenant: Tenant, slug: str, name: str, descripti
     audit.assign(project, {"slug": slug, "name": name, "description": description})
     lock_tenant(tenant)
     if Project.objects.filter(tenant=tenant, slug=slug).exists():
-        raise Conflict(f"Tenant {tenant.slug} already has a project {slug!r}.")
+        raise Conflict(f"Tenant {tenant.slug} already has a project {slug!r}.", "slug")
     project.save()
     set_up_project_roles(project)
     audit.record(actor, "project.create", project, tenant)

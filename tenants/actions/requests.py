@@ -62,8 +62,12 @@ def _decide(actor: Actor, request: ChangeRequest, state: State, note: str) -> No
 
 
 @transaction.atomic
-def approve_request(actor: Actor, request: ChangeRequest) -> None:
+def approve_request(actor: Actor, request: ChangeRequest, seen: Sequence[str] | None = None) -> None:
+    """A waiting request's changes are kept up to date, so this checks that they are those that were seen."""
+    seen = list(request.changes if seen is None else seen)
     _decide(actor, request, State.APPROVED, "")
+    if request.changes != seen:
+        raise Conflict(f"What request {request.pk} would change is no longer the same. Look at it again.")
     request_approved.send(ChangeRequest, cluster=request.cluster, kind=request.kind)
 
 

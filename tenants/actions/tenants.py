@@ -30,7 +30,7 @@ def create_tenant(actor: Actor, slug: str, name: str) -> Tenant:
     audit.assign(tenant, {"slug": slug, "name": name})
     lock_until_commit(f"tenant {slug}")
     if Tenant.objects.filter(slug=slug).exists():
-        raise Conflict(f"There is already a tenant {slug!r}.")
+        raise Conflict(f"There is already a tenant {slug!r}.", "slug")
     tenant.save()
     Brand.objects.create(tenant=tenant)
     set_up_tenant_roles(tenant)

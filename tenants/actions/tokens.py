@@ -47,7 +47,7 @@ def create_token(
     if _holder(user, tenant) is None:
         raise Refused(f"{user} has no role in {tenant.slug}." if tenant else f"{user} is not staff.")
     if not 1 <= days <= MOST_DAYS:
-        raise Refused(f"A token lasts from 1 to {MOST_DAYS} days.")
+        raise Refused(f"A token lasts from 1 to {MOST_DAYS} days.", "days")
     secret = secret or f"mg_{secrets.token_urlsafe(32)}"
     token = Token(user=user, tenant=tenant, name=name, digest=_digest(secret), hint=secret[:8])
     token.expires_at = timezone.now() + timedelta(days=days)

@@ -17,6 +17,16 @@ def ensure_user(email: str) -> User:
 
 
 @transaction.atomic
+def create_user(actor: Actor, email: str) -> User:
+    actor.require_staff()
+    if User.objects.filter(email=email.strip().lower()).exists():
+        raise Conflict(f"There is already a user {email.lower()}.", "email")
+    user = ensure_user(email)
+    audit.record(actor, "user.create", user, None)
+    return user
+
+
+@transaction.atomic
 def update_user(
     actor: Actor,
     user: User,
@@ -36,7 +46,7 @@ def update_user(
     if "unix_name" in changed and unix_name:
         lock_until_commit("Unix names")
         if holder := User.objects.filter(unix_name=unix_name).exclude(pk=user.pk).first():
-            raise Conflict(f"The Unix account {unix_name} already belongs to {holder}.")
+            raise Conflict(f"The Unix account {unix_name} already belongs to {holder}.", "unix_name")
     if changed:
         user.save(update_fields=list(changed))
         audit.record(actor, "user.update", user, None, **changed)

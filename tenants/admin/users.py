@@ -4,11 +4,9 @@ from typing import Any
 from django.contrib import admin
 
 from tenants.access import Actor
-from tenants.actions import audit
-from tenants.actions.users import ensure_user, update_user
+from tenants.actions.users import create_user, update_user
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, link, page_url, table, time_column
-from tenants.errors import Conflict
 from tenants.models import User
 
 EDITABLE = ["name", "unix_name", "is_active", "is_superuser"]
@@ -58,12 +56,7 @@ class UserAdmin(ActionAdmin):
         )
 
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> User:
-        email = form.cleaned_data["email"].lower()
-        # `ensure_user` would find them, and the form would overwrite their details.
-        if User.objects.filter(email=email).exists():
-            raise Conflict(f"There is already a user {email}.", "email")
-        user = ensure_user(email)
-        audit.record(actor, "user.create", user, None)
+        user = create_user(actor, form.cleaned_data["email"])
         _set_details(actor, user, form.cleaned_data)
         return user
 

@@ -1,6 +1,7 @@
 """Change requests and the audit log."""
 
 from django.db.models import QuerySet
+from django_filters import CharFilter, ChoiceFilter, FilterSet
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -10,7 +11,7 @@ from rest_framework.viewsets import GenericViewSet, ReadOnlyModelViewSet
 
 from tenants.actions.requests import approve_request, reject_request
 from tenants.api.door import Door
-from tenants.api.inputs import ReasonInput
+from tenants.api.inputs import Input, ReasonInput
 from tenants.models import AuditEntry, ChangeRequest
 
 
@@ -27,12 +28,26 @@ class ChangeRequestSerializer(serializers.ModelSerializer[ChangeRequest]):
         ]
 
 
+class ChangeRequestFilter(FilterSet):
+    kind = ChoiceFilter(choices=ChangeRequest.Kind.choices)
+    state = ChoiceFilter(choices=ChangeRequest.State.choices)
+    cluster = CharFilter()
+
+
+class ApprovalInput(Input):
+    changes = serializers.ListField(
+        child=serializers.CharField(),
+        required=False,
+        help_text="Approve only if these are still its changes.",
+    )
+
+
 class ChangeRequests(Door, ReadOnlyModelViewSet[ChangeRequest]):
     """Staff only."""
 
     queryset = ChangeRequest.objects.none()
     serializer_class = ChangeRequestSerializer
-    filterset_fields = ["kind", "cluster", "state"]
+    filterset_class = ChangeRequestFilter
     ordering = ["-id"]
 
     def get_queryset(self) -> QuerySet[ChangeRequest]:
@@ -41,10 +56,10 @@ class ChangeRequests(Door, ReadOnlyModelViewSet[ChangeRequest]):
         requests = ChangeRequest.objects.select_related("tenant", "approver")
         return requests if self.actor.is_staff else requests.none()
 
-    @extend_schema(request=None)
+    @extend_schema(request=ApprovalInput)
     @action(detail=True, methods=["post"])
     def approve(self, request: Request, pk: str) -> Response:
-        approve_request(self.actor, self.get_object())
+        approve_request(self.actor, self.get_object(), self.body(ApprovalInput).get("changes"))
         return self.retrieve(request)
 
     @extend_schema(request=ReasonInput)
@@ -62,12 +77,18 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         fields = ["id", "at", "actor", "tenant", "action", "subject", "details"]
 
 
+class AuditFilter(FilterSet):
+    action = CharFilter()
+    actor = CharFilter()
+    subject = CharFilter()
+
+
 class AuditLog(Door, mixins.ListModelMixin, GenericViewSet[AuditEntry]):
     """Staff see all of it, and an owner sees their tenant's."""
 
     queryset = AuditEntry.objects.none()
     serializer_class = AuditEntrySerializer
-    filterset_fields = ["action", "actor", "subject"]
+    filterset_class = AuditFilter
     ordering = ["-id"]
 
     def get_queryset(self) -> QuerySet[AuditEntry]:

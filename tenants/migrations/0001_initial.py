@@ -747,6 +747,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="changerequest",
+            index=models.Index(
+                condition=models.Q(("state", "failed")), fields=["finished_at"], name="failed_requests"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="changerequest",
             index=models.Index(fields=["subject"], name="requests_by_subject"),
         ),
         migrations.AddConstraint(

@@ -1,3 +1,5 @@
+from typing import ClassVar, Self
+
 from django.db import models
 from django_scopes import ScopedManager
 
@@ -14,7 +16,7 @@ class AuditEntry(models.Model):
     subject = models.TextField()
     details = models.JSONField(default=dict, blank=True)
 
-    objects = ScopedManager(tenant="tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
 
     class Meta:
         ordering = ["-id"]

@@ -1,3 +1,5 @@
+from typing import ClassVar, Self
+
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django_scopes import ScopedManager
@@ -31,7 +33,7 @@ class Contract(models.Model):
     )
     created_at = models.DateTimeField(auto_now_add=True)
 
-    objects = ScopedManager(tenant="tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
 
     class Meta:
         ordering = ["tenant_id", "starts", "id"]
@@ -54,7 +56,7 @@ class ReservedGpus(models.Model):
     )
     cluster = models.CharField(max_length=40, blank=True, help_text="Empty lets Moorage choose.")
 
-    objects = ScopedManager(tenant="contract__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="contract__tenant")
 
     class Meta:
         ordering = ["gpu_model", "cluster"]
@@ -82,7 +84,7 @@ class Price(models.Model):
         "price of a GPU-hour", max_digits=14, decimal_places=6, validators=[MinValueValidator(0)]
     )
 
-    objects = ScopedManager(tenant="contract__tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="contract__tenant")
 
     class Meta:
         ordering = ["gpu_model", "tier"]

@@ -1,3 +1,5 @@
+from typing import ClassVar, Self
+
 from django.db import models
 from django.utils import timezone
 from django_scopes import ScopedManager
@@ -40,7 +42,7 @@ class ChangeRequest(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     finished_at = models.DateTimeField(null=True, blank=True)
 
-    objects = ScopedManager(tenant="tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
 
     class Meta:
         ordering = ["-id"]
@@ -50,6 +52,7 @@ class ChangeRequest(models.Model):
                 condition=models.Q(state__in=["pending", "approved", "applying"]),
                 name="open_requests",
             ),
+            models.Index(fields=["finished_at"], condition=models.Q(state="failed"), name="failed_requests"),
             models.Index(fields=["subject"], name="requests_by_subject"),
         ]
         constraints = [

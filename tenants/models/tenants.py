@@ -1,3 +1,4 @@
+from typing import ClassVar, Self
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -53,7 +54,7 @@ class Brand(models.Model):
     # In the database, because web processes share no disk. Always a PNG that we encoded.
     logo = models.BinaryField(default=b"", blank=True)
 
-    objects = ScopedManager(tenant="tenant")
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
 
     def __str__(self) -> str:
         return f"Brand of {self.tenant}"

@@ -1,0 +1,1 @@
+"""Speed, measured beside a peer in one run. docs/benchmarks.md has the figures."""

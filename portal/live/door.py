@@ -1,0 +1,31 @@
+"""Who is at the other end of a WebSocket. Nothing is remembered, so each look is a fresh check."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.contrib.auth import get_user
+from django.http import Http404, HttpRequest, parse_cookie
+from django.http.request import split_domain_port, validate_host
+
+from portal.hosts import actor_at, tenant_at
+from tenants.access import Actor
+
+
+def member_on(scope: Mapping[str, Any]) -> Actor | None:
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    host = headers.get("host", "")
+    # Tenants' hosts are one site to a browser, so SameSite would let one's page open another's socket.
+    same_origin = headers.get("origin") == f"{urlsplit(settings.URL_BASE).scheme}://{host}"
+    if not same_origin or not validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS):
+        return None
+    try:
+        tenant = tenant_at(host)
+    except Http404:
+        return None
+    request = HttpRequest()
+    key = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
+    request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
+    return actor_at(tenant, get_user(request)) if tenant else None

@@ -1,0 +1,13 @@
+from typing import Any
+
+from channels.routing import URLRouter
+from channels.security.websocket import WebsocketDenier
+from django.urls import path, re_path
+
+from portal.live.consumers import Updates
+
+routes: list[Any] = [
+    path("live/", Updates.as_asgi()),  # type: ignore[arg-type]
+    path("live/map/", Updates.as_asgi(with_map=True)),  # type: ignore[arg-type]
+]
+sockets = URLRouter([*routes, re_path("", WebsocketDenier.as_asgi())])  # type: ignore[arg-type]

@@ -1,0 +1,75 @@
+"""The front page. Its parts are pages too, which it fetches again when something changes."""
+
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Count, F, Q
+from django.http import HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render
+from django.utils import timezone
+
+from portal.hosts import HostRequest
+from portal.pages.charts import daily_chart
+from portal.pages.door import PageRequest, page
+from portal.pages.fleet_map import fleet_map
+from portal.pages.gauges import gauges
+from portal.pages.periods import Period
+from scheduling.models import Workload
+from scheduling.visibility import visible_workloads
+from tenants.access import Actor
+from tenants.billing.usage import visible_usage
+from tenants.standing import standing
+
+MOST_ACTIVE = 6
+MOST_WORKLOADS = 8
+
+
+def _commitment(actor: Actor) -> dict[str, Any]:
+    now = timezone.now()
+    terms = standing(actor.member_of, now)
+    return {"standing": terms, "gauges": gauges(actor.member_of, terms.burst, now)}
+
+
+def _month(actor: Actor) -> dict[str, Any]:
+    return {"chart": daily_chart(visible_usage(actor), Period.month_of(timezone.now().date()))}
+
+
+def _recent(actor: Actor) -> dict[str, Any]:
+    workloads = visible_workloads(actor).defer("submission")
+    unfinished = workloads.filter(ended_at=None)
+    active = list(unfinished.order_by(F("started_at").desc(nulls_last=True), "created_at")[:MOST_ACTIVE])
+    ended = workloads.exclude(ended_at=None)[: MOST_WORKLOADS - len(active)]
+    counts = unfinished.aggregate(
+        running=Count("pk", filter=Q(state=Workload.State.RUNNING)),
+        queued=Count("pk", filter=Q(state=Workload.State.QUEUED)),
+    )
+    return {"workloads": [*active, *ended], "may_submit": actor.projects("submit_work").exists(), **counts}
+
+
+def home(request: HostRequest) -> HttpResponseBase:
+    if request.tenant is None:
+        return render(request, "pages/landing.html", {"address": settings.URL_BASE.partition("://")[2]})
+    return dashboard(request)
+
+
+@page("GET")
+def dashboard(request: PageRequest) -> HttpResponse:
+    actor = request.actor
+    context = _commitment(actor) | _month(actor) | _recent(actor) | {"clusters": fleet_map(actor)}
+    return render(request, "pages/dashboard/index.html", context)
+
+
+@page("GET")
+def commitment(request: PageRequest) -> HttpResponse:
+    return render(request, "pages/dashboard/commitment.html", _commitment(request.actor))
+
+
+@page("GET")
+def month(request: PageRequest) -> HttpResponse:
+    return render(request, "pages/dashboard/month.html", _month(request.actor))
+
+
+@page("GET")
+def recent(request: PageRequest) -> HttpResponse:
+    return render(request, "pages/dashboard/recent.html", _recent(request.actor))

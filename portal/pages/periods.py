@@ -1,0 +1,44 @@
+"""Runs of whole days in UTC, as people pick them: both ends are included."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Self
+
+DAY = timedelta(days=1)
+
+
+def midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    first: date
+    last: date
+
+    @classmethod
+    def month_of(cls, day: date) -> Self:
+        first = day.replace(day=1)
+        return cls(first, (first + 32 * DAY).replace(day=1) - DAY)
+
+    @property
+    def start(self) -> datetime:
+        return midnight(self.first)
+
+    @property
+    def end(self) -> datetime:
+        return midnight(self.last + DAY)
+
+    @property
+    def length(self) -> int:
+        return (self.last - self.first).days + 1
+
+
+def usual_periods(today: date) -> dict[str, Period]:
+    this_month = Period.month_of(today)
+    return {
+        "This month": this_month,
+        "Last month": Period.month_of(this_month.first - DAY),
+        "Last 7 days": Period(today - 6 * DAY, today),
+        "Last 90 days": Period(today - 89 * DAY, today),
+    }

@@ -1,0 +1,114 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, Sum
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from federation.models import Cluster
+from portal.pages.door import PageRequest, page
+from portal.pages.forms import Form
+from portal.pages.members import change_member
+from scheduling.fleet import committed_gpus
+from scheduling.models import Attempt, ClusterPolicy, Workload
+from tenants import slurm_names
+from tenants.actions.projects import create_project, update_project
+from tenants.models import Membership, Project
+from tenants.models.projects import PROJECT_ROLES, SUBMITTING_ROLES
+from tenants.standing import standing
+from tenants.tiers import Tier
+
+
+class ProjectForm(Form):
+    name = forms.CharField()
+    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 3}))
+
+
+class NewProjectForm(ProjectForm):
+    slug = forms.CharField(
+        label="Short name", help_text="Lower-case letters, digits and hyphens. It can't be changed later."
+    )
+    field_order = ["name", "slug"]
+
+
+@dataclass(frozen=True, slots=True)
+class SbatchFlags:
+    cluster: str
+    tier: Tier
+    gpu_model: str
+    flags: str
+
+
+def _sbatch_flags(project: Project) -> Iterator[SbatchFlags]:
+    tenant, now = project.tenant, timezone.now()
+    committed = sorted(committed_gpus(tenant, now))
+    unreserved = (Tier.FLEXIBLE, Tier.RECLAIMABLE) if standing(tenant, now).burst else (Tier.RECLAIMABLE,)
+    for cluster in Cluster.objects.values_list("name", flat=True):
+        reserved = [(Tier.GUARANTEED, model) for place, model in committed if place == cluster]
+        for tier, model in [*reserved, *((tier, "") for tier in unreserved)]:
+            partition = slurm_names.model_partition(model) if model else slurm_names.ALL_PARTITION
+            qos = slurm_names.qos_name(cluster, tenant.slug, tier, model)
+            flags = f"--account={project.slurm_account} --partition={partition} --qos={qos}"
+            yield SbatchFlags(cluster, tier, model, flags)
+
+
+def _members(project: Project) -> list[tuple[Membership, list[str]]]:
+    """Each with the reasons why a cluster doesn't know them yet."""
+    waiting = list(ClusterPolicy.objects.order_by("cluster").values_list("waiting", flat=True))
+    members = []
+    for member in project.memberships.select_related("user").order_by("user__email"):
+        reasons = [cluster[member.user.email] for cluster in waiting if member.user.email in cluster]
+        members.append((member, list(dict.fromkeys(reasons)) if member.role in SUBMITTING_ROLES else []))
+    return members
+
+
+@page("GET", "POST")
+def index(request: PageRequest) -> HttpResponse:
+    actor, form = request.actor, NewProjectForm.posted(request)
+    if form.is_valid():
+        with form.showing_refusal():
+            project = create_project(actor, request.tenant, **form.cleaned_data)
+            messages.success(request, "The project is ready. Add the people who will submit to it.")
+            return redirect("project", project.slug)
+    active = dict(
+        Workload.objects.filter(ended_at=None).order_by().values_list("project").annotate(Count("pk"))
+    )
+    holding = Attempt.objects.filter(ended_at=None).order_by()
+    gpus = dict(holding.values_list("workload__project").annotate(Sum("gpus_held")))
+    projects = actor.projects().annotate(members=Count("memberships")).order_by("name")
+    rows = [(project, active.get(project.pk, 0), gpus.get(project.pk, 0)) for project in projects]
+    return render(request, "pages/projects/index.html", {"rows": rows, "form": form}, status=form.status)
+
+
+@page("GET", "POST")
+def detail(request: PageRequest, project_slug: str) -> HttpResponse:
+    actor = request.actor
+    project = actor.project(project_slug)
+    form = ProjectForm.posted(request, initial={"name": project.name, "description": project.description})
+    if form.is_valid():
+        with form.showing_refusal():
+            update_project(actor, project, **form.cleaned_data)
+            messages.success(request, "Saved.")
+            return redirect("project", project.slug)
+        project.refresh_from_db()
+    context = {
+        "project": project,
+        "form": form,
+        "members": _members(project),
+        "roles": PROJECT_ROLES,
+        "sbatch": list(_sbatch_flags(project)),
+        "may_manage": actor.can("manage_project", project),
+        "may_submit": actor.can("submit_work", project),
+    }
+    return render(request, "pages/projects/detail.html", context, status=form.status)
+
+
+@page("POST")
+def members(request: PageRequest, project_slug: str) -> HttpResponse:
+    project = request.actor.project(project_slug)
+    change_member(request, project)
+    still_visible = request.actor.can("view_project", project)
+    return redirect("project", project.slug) if still_visible else redirect("projects")

@@ -1,0 +1,147 @@
+import secrets
+from dataclasses import fields
+from typing import Any
+
+from django import forms
+from django.core.files.uploadedfile import UploadedFile
+
+from federation.models import Cluster, Node
+from portal.pages.forms import Form
+from scheduling.sbatch import ScriptError, decode_script
+from scheduling.submission import MOST_SCRIPT_BYTES, Submission
+from tenants.access import Actor
+from tenants.tiers import TIER_CHOICES
+
+CODE = {"class": "code", "spellcheck": "false", "autocapitalize": "off"}
+SOURCES = {"command": "Type a command.", "script": "Paste a script.", "upload": "Choose a file."}
+ADVANCED = (
+    "nodes",
+    "cpus",
+    "memory",
+    "array",
+    "dependency",
+    "directory",
+    "container_image",
+    "container_mounts",
+)
+
+
+def _line(label: str, example: str, help_text: str = "", most: int = 4000) -> forms.CharField:
+    widget = forms.TextInput({"placeholder": example, "spellcheck": "false", "autocapitalize": "off"})
+    return forms.CharField(label=label, required=False, max_length=most, help_text=help_text, widget=widget)
+
+
+def _lines(label: str, example: str, rows: int, help_text: str) -> forms.CharField:
+    widget = forms.Textarea(CODE | {"placeholder": example, "rows": rows})
+    return forms.CharField(label=label, required=False, strip=False, help_text=help_text, widget=widget)
+
+
+def _count(label: str, least: int, help_text: str = "") -> forms.IntegerField:
+    return forms.IntegerField(label=label, required=False, min_value=least, help_text=help_text)
+
+
+class SubmitForm(Form):
+    key = forms.CharField(max_length=200, required=False, widget=forms.HiddenInput)
+    default_name = forms.CharField(required=False, widget=forms.HiddenInput)
+    source = forms.ChoiceField(
+        choices=[("command", "Command"), ("script", "Paste a script"), ("upload", "Upload a script")],
+        widget=forms.RadioSelect,
+    )
+    command = _lines("Command", "python train.py --epochs 10", 3, "For bash. On several nodes, each runs it.")
+    script = _lines(
+        "Script",
+        "#!/bin/bash\n#SBATCH --gpus=4\n#SBATCH --time=2:00:00\n\nsrun python train.py",
+        12,
+        "An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines.",
+    )
+    upload = forms.FileField(
+        label="Script file",
+        required=False,
+        help_text="An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines.",
+    )
+    project = forms.CharField(widget=forms.Select)
+    name = _line("Name", "Optional", most=200)
+    tier = forms.ChoiceField(
+        choices=[("", "Automatic"), *TIER_CHOICES], required=False, widget=forms.RadioSelect
+    )
+    gpus = _count("GPUs", 0, "In total. 0 is CPU-only.")
+    gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.Select)
+    cluster = forms.CharField(required=False, widget=forms.Select)
+    time = _line("Time limit", "The tier's default", "Minutes, H:MM:SS or D-HH.")
+    nodes = _count("Nodes", 1)
+    cpus = _count("CPUs for each task", 1)
+    memory = _line("Memory for each node", "64G")
+    array = _line("Array", "0-9%2")
+    dependency = _line("Dependency", "afterok:WORKLOAD")
+    directory = _line("Working directory", "The workload's own folder")
+    container_image = _line("Container image", "/images/pytorch.sqsh", "Needs a cluster with Pyxis.")
+    container_mounts = _line("Container mounts", "/data:/data")
+    environment = _lines("Environment", "NAME=value", 3, "One variable a line. Values are never shown again.")
+    notify = forms.BooleanField(label="Email me when it ends", required=False)
+
+    def __init__(self, *args: Any, actor: Actor, project: str = "") -> None:
+        initial = {"key": secrets.token_urlsafe(16), "source": "command", "tier": "", "gpus": 1}
+        super().__init__(*args, initial=initial | {"project": project})
+        self.projects = list(actor.projects("submit_work"))
+        models = Node.objects.exclude(gpu_model="").order_by("gpu_model").values_list("gpu_model", flat=True)
+        choices = {
+            "project": [(project.slug, project.name) for project in self.projects],
+            "gpu_model": [("", "Any"), *((model, model.upper()) for model in models.distinct())],
+            "cluster": [("", "Any"), *Cluster.objects.values_list("name", "name")],
+        }
+        for name, offered in choices.items():
+            self.fields[name].widget.choices = offered
+
+    @property
+    def advanced(self) -> list[forms.BoundField]:
+        return [self[name] for name in ADVANCED]
+
+    @property
+    def uses_advanced(self) -> bool:
+        return any(self[name].value() for name in (*ADVANCED, "environment", "notify"))
+
+    def clean_environment(self) -> dict[str, str]:
+        environment = {}
+        for number, line in enumerate(self.cleaned_data["environment"].replace("\r\n", "\n").split("\n"), 1):
+            name, equals, value = line.partition("=")
+            if equals:
+                environment[name.strip()] = value
+            elif line.strip():
+                raise forms.ValidationError(f"Line {number} has no equals sign. Write NAME=value.")
+        return environment
+
+    def clean_upload(self) -> str:
+        upload: UploadedFile | None = self.cleaned_data["upload"]
+        if upload is None or self.cleaned_data.get("source") != "upload":
+            return ""
+        if (upload.size or 0) > MOST_SCRIPT_BYTES:
+            raise forms.ValidationError("The script is over 1 MB. Keep its data in files of their own.")
+        try:
+            script = decode_script(upload.read())
+        except ScriptError as error:
+            raise forms.ValidationError(str(error)) from None
+        self.cleaned_data["default_name"] = upload.name
+        return script
+
+    def clean(self) -> None:
+        source = self.cleaned_data.get("source", "")
+        if source in self.cleaned_data and not self.cleaned_data[source].strip():
+            self.add_error(source, SOURCES[source])
+
+    def submission(self) -> Submission:
+        values = {field.name: self.cleaned_data[field.name] for field in fields(Submission)}
+        source = self.cleaned_data["source"]
+        if source == "command":
+            command = values["command"].replace("\r\n", "\n").strip()
+            return Submission(**values | {"command": command, "script": "", "default_name": ""})
+        return Submission(**values | {"command": "", "script": self.cleaned_data[source]})
+
+    def prepare_for_another_try(self) -> None:
+        """A browser won't refill a file input, so the file's text moves to the script box."""
+        self.data = {name: self.data[name] for name in self.data} | {"key": self.initial["key"]}
+        if script := self.cleaned_data.get("upload"):
+            self.data |= {
+                "source": "script",
+                "script": script,
+                "default_name": self.cleaned_data["default_name"],
+            }

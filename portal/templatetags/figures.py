@@ -1,0 +1,73 @@
+"""Quantities and times, as the portal writes them."""
+
+from datetime import datetime
+from decimal import Decimal
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+
+from scheduling.models import Attempt, Workload
+
+register = template.Library()
+
+UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+NOTHING = "\N{EN DASH}"
+
+
+@register.filter
+def hours(seconds: Decimal | int) -> str:
+    value = Decimal(seconds or 0) / 3600
+    if 0 < value < Decimal("0.01"):
+        return "<0.01"
+    return f"{value:,.{2 if 0 < value < 10 else 1 if 0 < value < 1000 else 0}f}"
+
+
+@register.filter
+def exact(quantity: Decimal) -> str:
+    return f"{Decimal(quantity).normalize():,f}"
+
+
+@register.filter
+def price(amount: Decimal | None) -> str:
+    if amount is None:
+        return NOTHING
+    return f"{amount:,.2f}" if amount == round(amount, 2) else exact(amount)
+
+
+@register.filter
+def span(amount: int, unit_seconds: int = 1) -> str:
+    """Such as "1 d 12 h"."""
+    left, parts = amount * unit_seconds, []
+    for size, unit in UNITS:
+        count, left = divmod(left, size)
+        if count:
+            parts.append(f"{count} {unit}")
+    return " ".join(parts) or "None"
+
+
+@register.filter
+def elapsed(run: Workload | Attempt) -> str:
+    """As Slurm writes it. portal.js keeps the clock of an unfinished one going."""
+    if run.started_at is None:
+        return NOTHING
+    seconds = max(0, int(((run.ended_at or timezone.now()) - run.started_at).total_seconds()))
+    clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    ticking = run.state == Workload.State.RUNNING
+    return format_html('<span data-seconds="{}">{}</span>', seconds, clock) if ticking else clock
+
+
+@register.filter
+def stamp(moment: datetime | None) -> str:
+    return f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC" if moment else NOTHING
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if moment is None:
+        return NOTHING
+    seconds = int((timezone.now() - moment).total_seconds())
+    words = next(
+        (f"{seconds // size} {unit} ago" for size, unit in UNITS[:-1] if seconds >= size), "Just now"
+    )
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), stamp(moment), words)

@@ -1,0 +1,21 @@
+// The submit form.
+
+const form = document.getElementById("submit");
+
+if (form) {
+  const { gpus, source } = form.elements;
+  const check = document.getElementById("check");
+  const invitation = check.firstElementChild;
+  let gpusUntouched = gpus.value === "1" && source.value === "command";
+
+  form.addEventListener("input", (event) => {
+    check.replaceChildren(invitation); // an answer about an earlier request would mislead
+    if (event.target === gpus) gpusUntouched = false;
+    // The one GPU that suits a command would silently override a script's header.
+    if (event.target.name === "source" && gpusUntouched) gpus.value = source.value === "command" ? "1" : "";
+  });
+
+  // A browser can't point at a bad field inside a closed section.
+  form.addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
+  form.querySelector("[aria-invalid]")?.focus();
+}
