@@ -42,7 +42,7 @@ class Submission:
 
     @property
     def fallback_name(self) -> str:
-        """Of a command, only its program and script: the rest may hold a secret, and names are widely seen."""
+        """Of a command, only its program and script: names are widely seen, and the rest may be secret."""
         try:
             words = [word.rpartition("/")[2] for word in shlex.split(self.command[:2000]) if "=" not in word]
         except ValueError:

@@ -70,7 +70,7 @@ def test_a_new_tenant_is_branded_audited_and_sent_to_the_clusters(staff):
 def test_a_bad_logo_leaves_no_tenant_and_keeps_what_was_typed(staff):
     logo = SimpleUploadedFile("logo.png", b"not an image")
     response = staff.post(add_url(Tenant), {"slug": "nova", "name": "Nova", "color": "#0b6e4f", "logo": logo})
-    assert "must be a PNG" in refusal(response)["__all__"]
+    assert "must be a PNG" in refusal(response)["logo"]
     assert 'value="Nova"' in response.text
     assert not Tenant.objects.exists()
     assert not AuditEntry.objects.exists()
@@ -131,7 +131,7 @@ def test_a_project_is_created_once_and_keeps_its_slug(staff, aurora):
     staff.post(add_url(Project), fields)
     project = Project.objects.get(slug="vision")
     assert aurora.owner.can("manage_project", project)
-    assert "already has a project" in refusal(staff.post(add_url(Project), fields))["__all__"]
+    assert "already has a project" in refusal(staff.post(add_url(Project), fields))["slug"]
     staff.post(page_url(project), {"slug": "other", "name": "Sight", "description": "Cameras"})
     project.refresh_from_db()
     assert (project.slug, project.name, project.description) == ("vision", "Sight", "Cameras")
