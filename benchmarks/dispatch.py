@@ -43,14 +43,14 @@ def seconds_to_start(site: Rig, rounds: int, *, preempt: bool) -> dict[str, floa
     times: dict[str, list[float]] = {name: [] for name in ways}
     script, mark = site.folder / "job.sh", site.folder / "started"
     script.write_text(f"#!/bin/sh\ndate +%s.%N > {mark}.new; mv {mark}.new {mark}\n")
-    # Slurm schedules on a one-second tick. Each way meets it at the same, evenly spread, moments.
+    # Slurm schedules once a second. Each way submits at the same, evenly spread, moments of the second.
     phases = random.Random(1).sample([(index + 0.5) / rounds for index in range(rounds)], rounds)
     for phase in phases:
         for name, submit in ways.items():
             if preempt:
                 _fill_with_reclaimable_work(site)
             mark.unlink(missing_ok=True)
-            time.sleep(phase)
+            time.sleep(1 + (phase - time.time()) % 1)
             began = time.time()
             submit(script, "guaranteed" if preempt else "flexible")
             wait_for(mark.exists)

@@ -7,12 +7,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 import psutil
+
+from portal.sandbox import processes
 
 T = TypeVar("T")
 
@@ -71,18 +73,12 @@ class Rig:
 
     def memory_mb(self) -> float:
         """Proportional set size, so that pages that processes share are counted once."""
+        services = (processes.recorded(path) for path in (self.folder / "sandbox/run").iterdir())
         total = 0
-        for process in psutil.Process(1).children(recursive=True):
-            try:
-                family = [process, *process.parents()]
-                if process.pid != os.getpid() and any(self._ours(member) for member in family):
-                    total += process.memory_full_info().pss
-            except psutil.Error:
-                continue
+        for process in processes.with_descendants(filter(None, services)):
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
         return total / 1e6
-
-    def _ours(self, process: psutil.Process) -> bool:
-        return any(str(self.folder) in word for word in (*process.cmdline(), process.cwd()))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ ENDINGS = {"": Workload.State.SUCCEEDED, Cause.CANCELLED: Workload.State.CANCELL
 
 def locked(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
     """Always in the order of their ids, so that two batches can't deadlock."""
-    with_relations = workloads.select_related("project__tenant", "user", "wanted_cluster", "cluster")
+    with_relations = workloads.prefetch_related("project__tenant", "user", "wanted_cluster", "cluster")
     return with_relations.select_for_update(of=("self",), no_key=True).order_by("pk")
 
 

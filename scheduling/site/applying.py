@@ -18,7 +18,7 @@ from tenants.models import ChangeRequest
 log = logging.getLogger(__name__)
 
 Kind = ChangeRequest.Kind
-BATCH = 50
+BATCH = 200
 APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]] = {
     Kind.POLICY: write_policy,
     Kind.SUBMIT: submit_jobs,
@@ -46,7 +46,7 @@ def _apply(cluster: Cluster, kind: str, batch: Sequence[ChangeRequest]) -> None:
 def _drain(cluster: Cluster, kind: str) -> None:
     size = None if kind == Kind.POLICY else min(BATCH, cluster.requests_per_second)
     while cluster.online and (batch := list(due_requests(cluster.name, [kind])[:size])):
-        earliest_next = time.monotonic() + min(len(batch), BATCH) / cluster.requests_per_second
+        earliest_next = time.monotonic() + (len(batch) if size else 1) / cluster.requests_per_second
         _apply(cluster, kind, batch)
         time.sleep(max(0.0, earliest_next - time.monotonic()))
         cluster.refresh_from_db()

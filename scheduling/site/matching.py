@@ -2,8 +2,10 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -25,7 +27,7 @@ SENT_TWICE = Actor(rule="a job that reached Slurm twice runs once")
 def _known(cluster: Cluster, job_ids: Iterable[int]) -> dict[tuple[str, int | None], list[Attempt]]:
     attempts = Attempt.objects.filter(cluster=cluster, slurm_job_id__in=set(job_ids))
     known = defaultdict(list)
-    for attempt in with_workloads(attempts):
+    for attempt in _with_workloads(attempts):
         known[attempt.workload.project.slurm_account, attempt.slurm_job_id].append(attempt)
     return known
 
@@ -113,10 +115,23 @@ def _learn_logs(attempt: Attempt, job: Job) -> None:
     Attempt.objects.filter(pk=attempt.pk, stdout="").update(**_logs(job, default_log(bool(job.array_id))))
 
 
-def with_workloads(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
-    return attempts.select_related("workload__project__tenant", "workload__user").defer(
-        "workload__submission"
+def _with_workloads(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
+    # Fetched apart, because thousands of rows share a few projects and users.
+    related = attempts.select_related("workload").defer("workload__submission")
+    return related.prefetch_related("workload__project__tenant", "workload__user")
+
+
+def attempts_by_id(ids: Collection[int]) -> list[Attempt]:
+    return list(_with_workloads(Attempt.objects.filter(pk__in=ids)))
+
+
+def _being_sent(cluster: Cluster) -> set[str]:
+    """The tags of jobs whose sbatch has yet to answer. Whoever sent them is about to record their ids."""
+    recently = timezone.now() - timedelta(seconds=settings.SLURM_TIMEOUT)
+    unanswered = Attempt.objects.filter(
+        cluster=cluster, ended_at=None, slurm_job_id=None, sent_at__gt=recently
     )
+    return {attempt.tag for attempt in unanswered.only("workload", "number")}
 
 
 def match_jobs(
@@ -124,7 +139,11 @@ def match_jobs(
 ) -> dict[Attempt, list[Job]]:
     """The caller holds the cluster's watch lock, so that no job is adopted twice."""
     ours = [job for job in jobs if slurm_names.owned(job.account)]
-    known = _known(cluster, (job.root_id for job in ours)) if ours else {}
+    if not ours:
+        return {}
+    being_sent = _being_sent(cluster)
+    ours = [job for job in ours if job.comment not in being_sent]
+    known = _known(cluster, (job.root_id for job in ours))
     matched = defaultdict(list)
     for job in ours:
         candidates = known[job.account, job.root_id]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -23,6 +24,7 @@ from tenants.errors import Refused
 from tenants.models import ChangeRequest
 from tenants.tiers import Tier
 
+JOBS_A_CALL = 50
 CLOCK_SKEW = timedelta(minutes=10)
 
 
@@ -164,6 +166,21 @@ def _record(
 def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     requests = {int(request.subject): request for request in batch}
     looked_at = timezone.now()
-    for user, jobs in _take_up(cluster, slurm, requests, _found_by_tag(slurm, batch), looked_at).items():
-        outcomes = slurm.submit(user, [launch for _, launch in jobs])
-        _record(cluster, requests, {a.pk: outcome for (a, _), outcome in zip(jobs, outcomes, strict=True)})
+    by_user = _take_up(cluster, slurm, requests, _found_by_tag(slurm, batch), looked_at)
+    calls = [
+        (user, jobs[n : n + JOBS_A_CALL])
+        for user, jobs in by_user.items()
+        for n in range(0, len(jobs), JOBS_A_CALL)
+    ]
+    silence: list[Unreachable] = []
+
+    def send(call: tuple[str, list[tuple[Attempt, Launch]]]) -> dict[int, Launched | SlurmError]:
+        user, jobs = call
+        outcomes = silence[:1] * len(jobs) or slurm.submit(user, [launch for _, launch in jobs])
+        silence.extend(outcome for outcome in outcomes if isinstance(outcome, Unreachable))
+        return {attempt.pk: outcome for (attempt, _), outcome in zip(jobs, outcomes, strict=True)}
+
+    # One thread keeps sbatch busy, in order, while this one records what came of the call before.
+    with ThreadPoolExecutor(1) as sender:
+        for outcomes in sender.map(send, calls):
+            _record(cluster, requests, outcomes)

@@ -22,7 +22,7 @@ from federation.slurm.errors import SlurmError
 from federation.slurm.records import Job, JobState
 from scheduling.actions import states
 from scheduling.models import Attempt
-from scheduling.site.matching import match_jobs, with_workloads
+from scheduling.site.matching import attempts_by_id, match_jobs
 from scheduling.site.metering import meter_cluster, record_runs
 from scheduling.site.observing import observe
 from tenants.locks import try_lock
@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 
 POLLS_BETWEEN_NODES = 5
 SURVEY_SECONDS = 300
-# Slurm doesn't rate-limit its own user. After a slow answer, rest for this many times as long.
+# Slurm doesn't rate-limit its own user. After a slow look, rest for this many times as long.
 REST_FACTOR = 3
-SLOW_SECONDS = 0.5
+SLOW_SECONDS = 0.3
 
 
 def due(what: str, cluster: Cluster, seconds: int) -> bool:
@@ -74,9 +74,10 @@ def _diagnosed(slurm: Slurm, attempt: Attempt, run: Job) -> Job:
     return run
 
 
-def _follow(cluster: Cluster, slurm: Slurm, expected: Sequence[Attempt], listing: Sequence[Job]) -> None:
+def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequence[Job]) -> None:
     jobs = match_jobs(cluster, listing)
-    attempts = list({*(attempt for attempt in jobs if attempt.ended_at is None), *expected})
+    unlisted = attempts_by_id(expected - {attempt.pk for attempt in jobs})
+    attempts = [attempt for attempt in (*jobs, *unlisted) if attempt.ended_at is None]
     closing = [a for a in attempts if all(job.state.ended for job in jobs.get(a, ()))]
     try:
         records = slurm.runs_of({a.slurm_job_id for a in closing if a.slurm_job_id})
@@ -97,11 +98,8 @@ def _look(cluster: Cluster) -> None:
         record_nodes(cluster, slurm.nodes())
     # Read first: a job that is submitted while we ask isn't missing from the answer.
     sent = Attempt.objects.filter(cluster=cluster, ended_at=None, slurm_job_id__isnull=False)
-    expected = list(with_workloads(sent))
-    began = time.monotonic()
+    expected = set(sent.values_list("pk", flat=True))
     listing = slurm.jobs()
-    if (took := time.monotonic() - began) > SLOW_SECONDS:
-        cache.set(f"resting:{cluster.pk}", True, min(round(took * REST_FACTOR), settings.LOST_SECONDS // 4))
     record_answer(cluster)
     _follow(cluster, slurm, expected, listing)
     record_busy_gpus(cluster, listing)
@@ -113,14 +111,18 @@ def _look(cluster: Cluster) -> None:
 
 
 def watch_cluster(cluster: Cluster) -> None:
-    if cache.get(f"resting:{cluster.pk}"):
+    if cache.get(f"rest:{cluster.pk}", 0) > time.time():
         return
     with try_lock(f"watch {cluster.name}") as held:
         if not held:
             return
         cluster.refresh_from_db()
+        began = time.monotonic()
         try:
             _look(cluster)
+            if (took := time.monotonic() - began) > SLOW_SECONDS:
+                rest = min(took * REST_FACTOR, settings.LOST_SECONDS / 5)
+                cache.set(f"rest:{cluster.pk}", time.time() + rest, settings.LOST_SECONDS)
         except SlurmError as error:
             log.warning("%s is not answering: %s", cluster, error)
             record_silence(cluster, str(error))
