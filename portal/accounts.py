@@ -23,7 +23,8 @@ class HostBackend(AuthenticationBackend):
 
     def authenticate(self, request: HttpRequest | None, **credentials: Any) -> User | None:
         user = super().authenticate(request, **credentials)
-        self.unstash_authenticated_user()  # or allauth would tell a deactivated user's password from a wrong one
+        # Or allauth would tell a deactivated user that their password was right.
+        self.unstash_authenticated_user()
         return user if actor_at(getattr(request, "tenant", None), user) else None
 
 

@@ -64,8 +64,10 @@ class Updates(AsyncJsonWebsocketConsumer):
     def _look(self) -> str | None:
         """The map, if this page has one. None once the viewer has lost their role or signed out."""
         actor = member_on(self.scope)
-        if actor is None or not self.with_map:
-            return actor and ""
+        if actor is None:
+            return None
+        if not self.with_map:
+            return ""
         with actor.scope():
             return render_to_string("pages/dashboard/map.html", {"clusters": fleet_map(actor)})
 

@@ -17,7 +17,7 @@ def tenant_group(tenant_id: int) -> str:
 
 
 class Publisher:
-    """Sends from a thread of its own, so that an action never waits for Redis, and a burst becomes one message."""
+    """Sends from a thread of its own: an action never waits for Redis, and a burst becomes one message."""
 
     def __init__(self) -> None:
         self._due: set[str] = set()

@@ -10,4 +10,5 @@ routes: list[Any] = [
     path("live/", Updates.as_asgi()),  # type: ignore[arg-type]
     path("live/map/", Updates.as_asgi(with_map=True)),  # type: ignore[arg-type]
 ]
-sockets = URLRouter([*routes, re_path("", WebsocketDenier.as_asgi())])  # type: ignore[arg-type]
+_anything_else: Any = re_path("", WebsocketDenier.as_asgi())  # type: ignore[arg-type]
+sockets = URLRouter([*routes, _anything_else])

@@ -21,7 +21,7 @@ from tenants.access import Actor
 from tenants.billing.usage import visible_usage
 from tenants.standing import standing
 
-MOST_ACTIVE = 6
+MOST_ACTIVE = 7
 MOST_WORKLOADS = 8
 
 

@@ -67,7 +67,7 @@ class SubmitForm(Form):
     gpus = _count("GPUs", 0, "In total. 0 is CPU-only.")
     gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.Select)
     cluster = forms.CharField(required=False, widget=forms.Select)
-    time = _line("Time limit", "The tier's default", "Minutes, H:MM:SS or D-HH.")
+    time = _line("Time limit", "The tier's default", "Minutes, or H:MM:SS.")
     nodes = _count("Nodes", 1)
     cpus = _count("CPUs for each task", 1)
     memory = _line("Memory for each node", "64G")
@@ -80,8 +80,9 @@ class SubmitForm(Form):
     notify = forms.BooleanField(label="Email me when it ends", required=False)
 
     def __init__(self, *args: Any, actor: Actor, project: str = "") -> None:
-        initial = {"key": secrets.token_urlsafe(16), "source": "command", "tier": "", "gpus": 1}
-        super().__init__(*args, initial=initial | {"project": project})
+        super().__init__(*args)
+        key = secrets.token_urlsafe(16)
+        self.initial = {"key": key, "source": "command", "project": project, "tier": "", "gpus": 1}
         self.projects = list(actor.projects("submit_work"))
         models = Node.objects.exclude(gpu_model="").order_by("gpu_model").values_list("gpu_model", flat=True)
         choices = {
@@ -133,8 +134,10 @@ class SubmitForm(Form):
         source = self.cleaned_data["source"]
         if source == "command":
             command = values["command"].replace("\r\n", "\n").strip()
-            return Submission(**values | {"command": command, "script": "", "default_name": ""})
-        return Submission(**values | {"command": "", "script": self.cleaned_data[source]})
+            values.update(command=command, script="", default_name="")
+        else:
+            values.update(command="", script=self.cleaned_data[source])
+        return Submission(**values)
 
     def prepare_for_another_try(self) -> None:
         """A browser won't refill a file input, so the file's text moves to the script box."""

@@ -1,10 +1,12 @@
 from django.urls import path
+from django.views.generic import RedirectView
 
 from portal.pages import brand, contract, dashboard, projects, submit, tenant, tokens, usage, workloads
 
 urlpatterns = [
     path("", dashboard.home, name="home"),
     path("favicon.svg", brand.favicon, name="favicon"),
+    path("favicon.ico", RedirectView.as_view(pattern_name="favicon"), name="favicon-ico"),
     path("logo.png", brand.logo, name="logo"),
     path("dashboard/commitment/", dashboard.commitment, name="dashboard-commitment"),
     path("dashboard/usage/", dashboard.month, name="dashboard-usage"),

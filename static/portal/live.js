@@ -11,6 +11,15 @@ function refresh() {
   if (!document.hidden) document.body.dispatchEvent(new Event("refresh"));
 }
 
+// Don't take text from under someone who is copying it. A later refresh catches up.
+document.addEventListener("htmx:oobBeforeSwap", spareSelection);
+document.addEventListener("htmx:beforeSwap", (event) => event.detail.requestConfig.verb === "get" && spareSelection(event));
+
+function spareSelection({ detail }) {
+  const selection = getSelection();
+  if (!selection.isCollapsed && detail.target.contains(selection.anchorNode)) detail.shouldSwap = false;
+}
+
 function show(state, words) {
   if (indicator.dataset.state === state) return;
   indicator.dataset.state = state;
