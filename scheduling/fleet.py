@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import datetime
 
-from django.db.models import Sum
+from django.db.models import BigIntegerField, F, Sum
+from django.db.models.functions import Cast, Greatest
 from django_scopes import scopes_disabled
 
 from federation.models import Cluster, Node
@@ -41,7 +42,12 @@ def committed_gpus(tenant: Tenant, now: datetime) -> Counter[Place]:
 
 def _gpus_asked_for(**which: object) -> Counter[Place]:
     attempts = Attempt.objects.filter(ended_at=None, **which).order_by()
-    sums = attempts.values_list("cluster__name", "gpu_model").annotate(gpus=Sum("workload__gpus"))
+    asked = Greatest(
+        Cast("workload__gpus", BigIntegerField()) * F("workload__tasks_at_once"),
+        "gpus_held",
+        output_field=BigIntegerField(),
+    )
+    sums = attempts.values_list("cluster__name", "gpu_model").annotate(gpus=Sum(asked))
     return Counter({(cluster, model): gpus for cluster, model, gpus in sums})
 
 
@@ -61,7 +67,7 @@ class Fleet:
         self.clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
         self._standings: dict[int, Standing] = {}
         self._allowances: dict[int, Allowance] = {}
-        self._in_use: dict[int, Counter[Place]] = {}
+        self._in_use: dict[tuple[int, Tier], Counter[Place]] = defaultdict(Counter)
         by_cluster = defaultdict(list)
         for node in Node.objects.all():
             by_cluster[node.cluster_id].append(node)
@@ -96,12 +102,15 @@ class Fleet:
 
     def allowance(self, tenant: Tenant) -> Allowance:
         if tenant.pk not in self._allowances:
-            in_use = _gpus_asked_for(workload__project__tenant=tenant, workload__tier=Tier.GUARANTEED)
-            self._in_use[tenant.pk] = in_use
+            for tier in (Tier.GUARANTEED, Tier.FLEXIBLE):
+                self._in_use[tenant.pk, tier] = _gpus_asked_for(
+                    workload__project__tenant=tenant, workload__tier=tier
+                )
             self._allowances[tenant.pk] = Allowance(
                 burst=self.standing(tenant).burst,
                 committed=committed_gpus(tenant, self.now),
-                guaranteed_in_use=in_use,
+                guaranteed_in_use=self._in_use[tenant.pk, Tier.GUARANTEED],
+                flexible_in_use=self._in_use[tenant.pk, Tier.FLEXIBLE],
             )
         return self._allowances[tenant.pk]
 
@@ -109,8 +118,7 @@ class Fleet:
         return choose(need, self.allowance(tenant), self.pools)
 
     def take(self, tenant: Tenant, need: Need, place: Place) -> None:
-        if need.tier == Tier.GUARANTEED:
-            self._in_use[tenant.pk][place] += need.shape.gpus
+        self._in_use[tenant.pk, need.tier][place] += need.gpus_at_once
         for index, pool in enumerate(self.pools):
             if (pool.cluster, pool.gpu_model) == place and pool.spare_gpus and need.shape.gpus:
-                self.pools[index] = replace(pool, spare_gpus=max(0, pool.spare_gpus - need.shape.gpus))
+                self.pools[index] = replace(pool, spare_gpus=max(0, pool.spare_gpus - need.gpus_at_once))

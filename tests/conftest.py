@@ -14,6 +14,16 @@ pytest.register_assert_rewrite("tests.support.lab")
 from tests.support.lab import Lab, lab_clusters  # noqa: E402
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests run in several processes. Those that use the sandbox go to one, so that it starts once."""
+    for item in items:
+        if "sandbox" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("sandbox"))
+        elif item.path.parent.name in ("sandbox", "sbatch"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
     """Start the real PostgreSQL and Redis, the first time that a test needs the database."""
@@ -22,12 +32,16 @@ def django_db_modify_db_settings():
     port = stack.free_ports(2)
     with stack.postgres(port) as database, stack.redis(port + 1) as redis:
         place = environ.Env.db_url_config(database)
-        django_settings.DATABASES["default"].update({k: place[k] for k in ("HOST", "PORT", "USER", "PASSWORD")})
+        django_settings.DATABASES["default"].update(
+            {k: place[k] for k in ("HOST", "PORT", "USER", "PASSWORD")}
+        )
         with override_settings(
             REDIS_URL=redis,
             CELERY_BROKER_URL=redis,
             CACHES={"default": django_settings.CACHES["default"] | {"LOCATION": redis}},
-            CHANNEL_LAYERS={"default": django_settings.CHANNEL_LAYERS["default"] | {"CONFIG": {"hosts": [redis]}}},
+            CHANNEL_LAYERS={
+                "default": django_settings.CHANNEL_LAYERS["default"] | {"CONFIG": {"hosts": [redis]}}
+            },
         ):
             yield
 

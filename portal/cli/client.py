@@ -15,6 +15,10 @@ TIMEOUT_SECONDS = 120
 TRIES = 3
 
 
+class Away(click.ClickException):
+    """Worth trying again."""
+
+
 def segment(text: str) -> str:
     """A user's text as one part of a path."""
     if not text.strip("."):
@@ -73,7 +77,7 @@ class Client:
                     raise click.ClickException(f"Moorage at {self._url} did not answer: {error}") from None
                 time.sleep(0.3)
         if response.status >= 300:
-            raise click.ClickException(self._complaint(response))
+            raise (Away if response.status == 503 else click.ClickException)(self._complaint(response))
         return response
 
     def _complaint(self, response: http.client.HTTPResponse) -> str:

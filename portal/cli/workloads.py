@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from portal.cli.client import Client, segment
+from portal.cli.client import Away, Client, segment
 from portal.cli.output import json_option, print_fields, print_json, print_notes, print_table, show_rows
 
 FIELDS = ("id", "name", "project", "tier", "state", "reason", "cause", "exit_code", "cluster", "slurm_job_id")
@@ -36,7 +36,14 @@ def follow_output(
     """Write the output up to its present end or, with `wait`, its last. Returns the last piece."""
     offset, file = 0, ""
     while True:
-        piece = client.get(f"workloads/{segment(workload_id)}/logs/", offset=offset, **which)
+        try:
+            piece = client.get(f"workloads/{segment(workload_id)}/logs/", offset=offset, **which)
+        except Away as error:
+            if not wait:
+                raise
+            print_notes([f"{error.message} Trying again."])
+            time.sleep(5 * FOLLOW_SECONDS)
+            continue
         if offset and piece["file"] not in (file, ""):
             offset = 0
             continue

@@ -49,6 +49,7 @@ def need_of(workload: Workload) -> Need:
     return Need(
         shape=spec.shape,
         tier=Tier(workload.tier),
+        tasks_at_once=workload.tasks_at_once,
         gpu_model=workload.gpu_model,
         cluster=workload.wanted_cluster.name if workload.wanted_cluster else "",
         constraint=spec.constraint,
@@ -126,6 +127,11 @@ def _restarted_by(spec: JobSpec) -> Workload.Restart:
     return Workload.Restart.MOORAGE
 
 
+def _tasks_at_once(spec: JobSpec) -> int:
+    tasks, throttle = len(spec.array_tasks) or 1, int(spec.array.partition("%")[2] or 0)
+    return min(tasks, throttle or tasks)
+
+
 def draft_workload(actor: Actor, project: Project, submission: Submission, fleet: Fleet) -> Draft:
     spec, tenant = submission.spec(), project.tenant
     notes = list(spec.notes)
@@ -145,6 +151,7 @@ def draft_workload(actor: Actor, project: Project, submission: Submission, fleet
         gpu_model=asked.gpu_model[:60],
         minutes=spec.minutes or times.default_minutes,
         array=spec.array,
+        tasks_at_once=_tasks_at_once(spec),
         wanted_cluster=(fleet.clusters.get(asked.cluster) or find_cluster(asked.cluster))
         if asked.cluster
         else None,

@@ -16,7 +16,8 @@ from scheduling.sbatch import Condition
 from scheduling.submission import Submission
 from tenants.access import Actor
 from tenants.actions.requests import draft_request, file_requests
-from tenants.models import ChangeRequest
+from tenants.locks import lock_until_commit
+from tenants.models import ChangeRequest, Tenant
 
 WITHIN_CONTRACT = "A member may run work within the tenant's contract"
 AWAITED = {
@@ -25,6 +26,11 @@ AWAITED = {
     Condition.SUCCEEDED: "succeed",
     Condition.FAILED: "fail",
 }
+
+
+def lock_placement(tenant: Tenant) -> None:
+    """A tenant's work is placed by one transaction at a time, so that two don't take the same room."""
+    lock_until_commit(f"placement for {tenant.slug}")
 
 
 def _met(dependency: WorkloadDependency) -> bool | None:
@@ -99,6 +105,8 @@ def place_waiting() -> None:
     waiting = list(states.locked(Workload.objects.filter(unplaced=True)))
     if not waiting:
         return
+    for tenant in sorted({workload.project.tenant for workload in waiting}, key=lambda tenant: tenant.pk):
+        lock_placement(tenant)
     fleet = Fleet(timezone.now())
     dependencies = defaultdict(list)
     for row in (

@@ -6,14 +6,13 @@ from django.utils import timezone
 
 from scheduling.actions import states
 from scheduling.actions.drafting import Draft, draft_workload
-from scheduling.actions.placing import decide, dispatch
+from scheduling.actions.placing import decide, dispatch, lock_placement
 from scheduling.fleet import Fleet
 from scheduling.models import Workload, WorkloadDependency
 from scheduling.submission import Submission
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Conflict, Forbidden, Refused
-from tenants.locks import lock_until_commit
 from tenants.models import AuditEntry, Project
 
 MOST_IN_BULK = 2000
@@ -42,7 +41,6 @@ def _earlier(actor: Actor, orders: Sequence[Order]) -> dict[str, Workload]:
     keys = [order.idempotency_key for order in orders if order.idempotency_key]
     if not keys:
         return {}
-    lock_until_commit(f"the submissions of {actor}")
     earlier = Workload.objects.filter(project__tenant=actor.tenant, user=actor.user, idempotency_key__in=keys)
     return {workload.idempotency_key: workload for workload in earlier}
 
@@ -60,6 +58,7 @@ def submit_workloads(actor: Actor, orders: Sequence[Order]) -> list[Workload]:
         raise Refused(f"Send at most {MOST_IN_BULK} workloads at once, or use an array.")
     for project in {order.project for order in orders}:
         _require_membership(actor, project)
+    lock_placement(actor.member_of)
     by_key, fleet = _earlier(actor, orders), Fleet(timezone.now())
     workloads, drafts, attempts = [], [], []
     for position, order in enumerate(orders, 1):

@@ -175,6 +175,10 @@ class Migration(migrations.Migration):
                 ("minutes", models.PositiveIntegerField(blank=True, null=True)),
                 ("array", models.TextField(blank=True)),
                 (
+                    "tasks_at_once",
+                    models.PositiveIntegerField(default=1, help_text="The most of an array's that may run."),
+                ),
+                (
                     "state",
                     models.CharField(
                         choices=[

@@ -14,7 +14,7 @@ class Verdict:
     cluster: str
     gpu_model: str
     obstacle: str = ""  # why it can never run there
-    online: bool = True
+    hold: str = ""  # why it can't be sent there yet
     starts_now: bool = False
 
     @property
@@ -23,10 +23,8 @@ class Verdict:
 
     @property
     def reason(self) -> str:
-        if self.obstacle:
-            return self.obstacle
-        if not self.online:
-            return "it fits, but the cluster isn't answering"
+        if self.obstacle or self.hold:
+            return self.obstacle or self.hold
         return "it can start now" if self.starts_now else "it fits, but has to wait its turn"
 
 
@@ -50,10 +48,18 @@ def _over(cap: int, units: int, need: Need, limit: str) -> str:
     return f"with its share of the nodes' CPUs and memory it counts as {gpus:g} GPUs, and {limit}"
 
 
+def _beyond_burst(need: Need, allowance: Allowance, cluster: str) -> bool:
+    """A cluster holds its own jobs to the ceiling. Work goes to a second only if the sum stays within it."""
+    elsewhere = any(gpus for (name, _), gpus in allowance.flexible_in_use.items() if name != cluster)
+    return elsewhere and 0 < need.gpus_at_once > allowance.burst - sum(allowance.flexible_in_use.values())
+
+
 def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:
     place = pool.cluster, pool.gpu_model
     found = fit(need, pool)
     obstacle, room = found.obstacle, pool.spare_gpus
+    # Naming a cluster binds at once, whatever its state.
+    hold = "" if pool.online or need.cluster else f"waiting for {pool.cluster} to come back"
     if need.tier == Tier.GUARANTEED:
         committed = allowance.committed.get(place, 0)
         limit = f"the contract reserves {committed} there"
@@ -64,7 +70,9 @@ def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:
     elif need.tier == Tier.FLEXIBLE:
         limit = f"the contract's burst ceiling is {allowance.burst}"
         obstacle = obstacle or _over(allowance.burst, found.units, need, limit)
-    return Verdict(*place, obstacle, pool.online, pool.online and not obstacle and need.shape.gpus <= room)
+        if _beyond_burst(need, allowance, pool.cluster):
+            hold = "waiting for room under the burst ceiling, which work on another cluster is using"
+    return Verdict(*place, obstacle, hold, pool.online and not (obstacle or hold) and need.shape.gpus <= room)
 
 
 def _candidates(need: Need, pools: Sequence[Pool]) -> list[Pool]:
@@ -98,9 +106,7 @@ def choose(need: Need, allowance: Allowance, pools: Sequence[Pool]) -> Choice:
     fitting = [verdict for verdict in verdicts if verdict.fits]
     if not fitting:
         return Choice(verdicts, reason=_obstacles(verdicts) if verdicts else _nothing_like_it(need, pools))
-    # Naming a cluster binds at once, whatever its state.
-    open_now = [verdict for verdict in fitting if verdict.online or need.cluster]
+    open_now = [verdict for verdict in fitting if not verdict.hold]
     if not open_now:
-        away = ", ".join(dict.fromkeys(verdict.cluster for verdict in fitting))
-        return Choice(verdicts, reason=f"Waiting for {away} to come back.")
+        return Choice(verdicts, reason=f"{fitting[0].hold.capitalize()}.")
     return Choice(verdicts, next((verdict for verdict in open_now if verdict.starts_now), open_now[0]))

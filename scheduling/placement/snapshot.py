@@ -32,20 +32,26 @@ class Pool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Allowance:
-    """What a tenant's contracts allow. The mappings go by cluster and GPU model."""
+    """What a tenant's contracts allow. The mappings go by cluster and model, and "in use" includes queued."""
 
     burst: int
     committed: Mapping[tuple[str, str], int]
     guaranteed_in_use: Mapping[tuple[str, str], int]
+    flexible_in_use: Mapping[tuple[str, str], int]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Need:
     shape: Shape
     tier: Tier
+    tasks_at_once: int = 1
     gpu_model: str = ""
     cluster: str = ""
     constraint: str = ""
     nodelist: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
     container: bool = False
+
+    @property
+    def gpus_at_once(self) -> int:
+        return self.shape.gpus * self.tasks_at_once

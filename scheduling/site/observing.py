@@ -62,7 +62,9 @@ def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observa
     held: dict[str, list[int]] = {}
     for part in (part for job in holding for part in job.held):
         held[part.node] = sorted({*held.get(part.node, ()), *part.indexes})
-    details = _common(attempt, jobs) | {"held": held, "gpus_held": sum(job.gpus for job in holding)}
+    # Slurm stops counting a job against its limit as soon as it begins to complete.
+    counted = sum(job.gpus for job in holding if job.state != JobState.COMPLETING)
+    details = _common(attempt, jobs) | {"held": held, "gpus_held": counted}
     present = {job.state for job in live}
     if holding and present.isdisjoint({JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING}):
         return Observation(Attempt.State.STARTING, "Its nodes are being prepared.", details=details)
@@ -103,8 +105,8 @@ def _ended(attempt: Attempt, finals: Sequence[Job], victims: set[int], now: date
     return Observation(None, reason, cause, details)
 
 
-def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: datetime) -> Observation | None:
-    """`jobs` come from the controller and `runs` from accounting. None means: look again next time."""
+def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: datetime) -> Observation:
+    """`jobs` come from the controller, and `runs` from accounting."""
     if live := [job for job in jobs if not job.state.ended]:
         return _live(attempt, jobs, live)
     victims = {job.id for job in jobs if job.preempted}
@@ -120,4 +122,7 @@ def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: dat
     # The controller forgets an array's early tasks, so only accounting can say how the whole went.
     if jobs[0].array_id is None and now - (jobs[0].ended or now) > ACCOUNTING_PATIENCE:
         return _ended(attempt, jobs, victims, now)
-    return None
+    released = _common(attempt, jobs) | {"held": {}, "gpus_held": 0}
+    return Observation(
+        Attempt.State(attempt.state), "It has ended, and its accounting is awaited.", details=released
+    )

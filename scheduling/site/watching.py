@@ -42,20 +42,19 @@ def due(what: str, cluster: Cluster, seconds: int) -> bool:
 
 
 @transaction.atomic
-def _apply(
+def record_observations(
     attempts: Sequence[Attempt],
     jobs: Mapping[Attempt, Sequence[Job]],
     runs: Mapping[Attempt, Sequence[Job]],
     now: datetime,
 ) -> None:
     seen = {a.pk: observe(a, jobs.get(a, ()), runs.get(a, ()), now) for a in attempts}
-    stale = [a.pk for a in attempts if (observation := seen[a.pk]) and not observation.describes(a)]
+    stale = [a.pk for a in attempts if not seen[a.pk].describes(a)]
     changed = (
         [attempt for attempt in states.locked_attempts(stale) if attempt.ended_at is None] if stale else []
     )
     for attempt in changed:
         observation = seen[attempt.pk]
-        assert observation is not None
         if observation.state is None:
             states.end_attempt(attempt, observation.cause, observation.reason, **observation.details)
         else:
@@ -87,7 +86,7 @@ def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequenc
         runs = {}
     record_runs(cluster, runs, live=())
     runs = {attempt: [_diagnosed(slurm, attempt, run) for run in runs[attempt]] for attempt in runs}
-    _apply(attempts, jobs, runs, timezone.now())
+    record_observations(attempts, jobs, runs, timezone.now())
 
 
 def _look(cluster: Cluster) -> None:

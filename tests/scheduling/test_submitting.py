@@ -212,3 +212,13 @@ def test_a_commands_arguments_stay_out_of_its_name(acme):
     assert (
         acme.submit(command="KEY='a b' /opt/bin/python -u src/train.py --token abc").name == "python train.py"
     )
+
+
+def test_the_burst_ceiling_holds_across_clusters(acme, unscoped):
+    on_hq = acme.submit(gpus=2, array="1-100%6", gpu_model="a100")
+    assert acme.submit(gpus=4, gpu_model="l40s").cluster.name == "campus"
+    held = [acme.submit(gpu_model="l40s"), acme.submit(cluster="hq")]
+    assert [(w.cluster, "burst ceiling" in w.reason) for w in held] == [(None, True)] * 2
+    cancel_workload(acme.member, on_hq)
+    place_waiting()
+    assert not Workload.objects.filter(unplaced=True).exists()
