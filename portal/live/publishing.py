@@ -39,19 +39,18 @@ class Publisher:
                     self._wake.wait_for(lambda: self._due)
                     groups, self._due = self._due, set()
                 try:
-                    loop.run(asyncio.wait_for(_send(groups), PATIENCE_SECONDS))
+                    loop.run(asyncio.wait_for(self.send(groups), PATIENCE_SECONDS))
                 except Exception as error:
                     log.warning("Redis did not take a live update: %r", error)
                 time.sleep(PAUSE_SECONDS)
 
+    async def send(self, groups: set[str]) -> None:
+        from channels.layers import get_channel_layer  # most commands never publish
 
-async def _send(groups: set[str]) -> None:
-    from channels.layers import get_channel_layer  # most commands never publish
-
-    layer = get_channel_layer()
-    assert layer is not None
-    for group in groups:
-        await layer.group_send(group, {"type": "fleet.changed" if group == FLEET else "tenant.changed"})
+        layer = get_channel_layer()
+        assert layer is not None
+        for group in groups:
+            await layer.group_send(group, {"type": "fleet.changed" if group == FLEET else "tenant.changed"})
 
 
 publish = Publisher().publish

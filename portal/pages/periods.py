@@ -39,6 +39,6 @@ def usual_periods(today: date) -> dict[str, Period]:
     return {
         "This month": this_month,
         "Last month": Period.month_of(this_month.first - DAY),
-        "Last 7 days": Period(today - 6 * DAY, today),
-        "Last 90 days": Period(today - 89 * DAY, today),
+        "7 days": Period(today - 6 * DAY, today),
+        "90 days": Period(today - 89 * DAY, today),
     }
