@@ -15,7 +15,8 @@ from tests.support.waiting import until
 SITE = """
 tenants:
   - slug: cli
-    contracts: [{reference: C, starts: 2020-01-01, ends: 2090-01-01, currency: EUR, reserved: {h100: 4}, burst: 8}]
+    contracts:
+      - {reference: C, starts: 2020-01-01, ends: 2090-01-01, currency: EUR, reserved: {h100: 4}, burst: 8}
     projects: [{slug: main, members: {member@cli.example: member}}]
 """
 ALWAYS = "--from", "2020-01-01", "--to", "2090-01-01"
@@ -30,7 +31,10 @@ def token(sandbox):
 
 def test_from_a_contract_to_an_export_with_the_command(sandbox, token, tmp_path):
     script = tmp_path / "train.sh"
-    script.write_bytes(b"#!/bin/bash\r\n#SBATCH --gres=gpu:2 -t 5 -e err\r\necho $CUDA_VISIBLE_DEVICES \xc3\xa9; sleep 2; echo bye >&2\r\n")
+    script.write_bytes(
+        b"#!/bin/bash\r\n#SBATCH --gres=gpu:2 -t 5 -e err\r\n"
+        b"echo $CUDA_VISIBLE_DEVICES \xc3\xa9; sleep 2; echo bye >&2\r\n"
+    )
     submit = "submit", script, "--project", "main", "--tier", "guaranteed"
     request = sandbox.json(*submit, "--dry-run", token=token)["request"]
     assert request == {"gpus": 2, "nodes": 1, "gpu_model": None, "minutes": 5, "array": None}
@@ -39,10 +43,16 @@ def test_from_a_contract_to_an_export_with_the_command(sandbox, token, tmp_path)
     followed = sandbox.run("workload", "logs", workload_id, "--follow", token=token)
     assert (followed.stdout[-2:], followed.stdout.count(","), followed.stderr) == ("é\n", 1, "bye\n")
     shown = sandbox.json("workload", "show", workload_id, token=token)
-    assert (shown["state"], shown["name"], shown["attempts"][0]["state"]) == ("succeeded", "train.sh", "succeeded")
+    assert (shown["state"], shown["name"], shown["attempts"][0]["state"]) == (
+        "succeeded",
+        "train.sh",
+        "succeeded",
+    )
     assert workload_id in [row["id"] for row in sandbox.json("workload", "list", token=token)]
 
-    seconds = sandbox.slurm(shown["cluster"], "sacct", "-XnP", "-o", "ElapsedRaw", "-j", str(shown["slurm_job_id"]))
+    seconds = sandbox.slurm(
+        shown["cluster"], "sacct", "-XnP", "-o", "ElapsedRaw", "-j", str(shown["slurm_job_id"])
+    )
     rows = csv.DictReader(io.StringIO(sandbox.run("usage", "export", *ALWAYS, token=token).stdout))
     (row,) = (row for row in rows if row["workload"] == workload_id)
     assert (row["meter"], int(row["quantity"])) == ("gpu_seconds", 2 * int(seconds))
@@ -50,7 +60,12 @@ def test_from_a_contract_to_an_export_with_the_command(sandbox, token, tmp_path)
 
 def test_the_same_through_the_api(sandbox, token):
     with httpx.Client(base_url=f"{sandbox.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}) as api:
-        body = {"project": "main", "command": ["sh", "-c", "echo é$0; sleep 600", "$(x)"], "gpus": 1, "notify": True}
+        body = {
+            "project": "main",
+            "command": ["sh", "-c", "echo é$0; sleep 600", "$(x)"],
+            "gpus": 1,
+            "notify": True,
+        }
         url = f"workloads/{api.post('workloads/', json=body).json()['id']}/"
         until(lambda: api.get(f"{url}logs/").json()["text"] == "é$(x)\n", "the output")
         assert api.get(f"{url}logs/", params={"offset": -3}).json()["text"] == "x)\n"
@@ -64,7 +79,9 @@ def test_the_same_through_the_api(sandbox, token):
 
 def test_a_plain_sbatch_shows_up_with_its_output_and_is_metered(sandbox, token):
     account = sandbox.json("project", "show", "main", token=token)["slurm_account"]
-    printed = sandbox.slurm("campus", "sbatch", "--parsable", "-A", account, "--gres=gpu:1", "--wrap", "echo hi; sleep 1")
+    printed = sandbox.slurm(
+        "campus", "sbatch", "--parsable", "-A", account, "--gres=gpu:1", "--wrap", "echo hi; sleep 1"
+    )
 
     def listed():
         rows = sandbox.json("workload", "list", "--cluster", "campus", token=token)
@@ -73,13 +90,17 @@ def test_a_plain_sbatch_shows_up_with_its_output_and_is_metered(sandbox, token):
     workload = sandbox.workload_when(until(listed, "the job to be listed")["id"], "succeeded")
     assert (workload["origin"], workload["tier"]) == ("direct", "flexible")
     assert sandbox.json("workload", "logs", workload["id"], token=token)["text"] == "hi\n"
-    assert workload["id"] in [row["workload"] for row in sandbox.json("usage", "export", *ALWAYS, token=token)]
+    assert workload["id"] in [
+        row["workload"] for row in sandbox.json("usage", "export", *ALWAYS, token=token)
+    ]
 
 
 def test_work_submitted_while_redis_is_away_still_runs(sandbox, token):
     sandbox.control("stop", "redis", "--kill")
     try:
-        workload = sandbox.json("submit", "--project", "main", "--command", "true", "--cluster", "hq", token=token)
+        workload = sandbox.json(
+            "submit", "--project", "main", "--command", "true", "--cluster", "hq", token=token
+        )
     finally:
         sandbox.control("start", "redis")
     assert sandbox.workload_when(workload["id"], "succeeded", "failed")["state"] == "succeeded"
@@ -89,7 +110,9 @@ def test_only_site_workers_hold_cluster_credentials(sandbox):
     holders = {}
     for process in psutil.process_iter(["cmdline", "environ"]):
         words, environment = process.info["cmdline"] or [], process.info["environ"] or {}
-        if "serve" in words and environment.get("MOORAGE_URL_BASE", "").endswith(f":{urlsplit(sandbox.url).port}"):
+        if "serve" in words and environment.get("MOORAGE_URL_BASE", "").endswith(
+            f":{urlsplit(sandbox.url).port}"
+        ):
             holders[words[words.index("serve") + 1]] = "MOORAGE_SECRETS_DIR" in environment
     assert holders == {"web": False, "worker": False, "beat": False, "site": True}
     refused = run_moorage("serve", "web", env={"MOORAGE_SECRETS_DIR": "/etc/moorage"})

@@ -25,7 +25,11 @@ def test_the_defaults_are_safe():
 
 def test_there_is_no_default_secret_key():
     done = check_deployment({name: value for name, value in PRODUCTION.items() if "SECRET" not in name})
-    assert (done.returncode, "MOORAGE_SECRET_KEY" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert (done.returncode, "MOORAGE_SECRET_KEY" in done.stderr, "Traceback" in done.stderr) == (
+        1,
+        True,
+        False,
+    )
 
 
 def test_the_openapi_schema_is_valid_and_complete(tmp_path):

@@ -41,7 +41,9 @@ clusters:
 
 @pytest.fixture
 def apply(world, unscoped):
-    return lambda text, **options: apply_site(world.staff, text.encode() if isinstance(text, str) else text, **options)
+    return lambda text, **options: apply_site(
+        world.staff, text.encode() if isinstance(text, str) else text, **options
+    )
 
 
 def everything():
@@ -100,7 +102,11 @@ def test_the_example_applies_and_says_what_it_left_aside(apply):
         ("2030-01-01", "2032-01-01", "Line 9: Contract 007 must end after it starts"),
         ("EUR", "euros", "Line 10: currency 'EUROS'"),
         ("        currency: EUR\n", "", "Line 7: this item of contracts lacks currency"),
-        ("a100: 8", "a100: 9", "Line 11: Contract 007 would oversell the fleet: 9 a100 is 1 short from 2030-01-01"),
+        (
+            "a100: 8",
+            "a100: 9",
+            "Line 11: Contract 007 would oversell the fleet: 9 a100 is 1 short from 2030-01-01",
+        ),
         ("campus: 4", "moon: 4", "Line 7: There is no cluster 'moon'"),
         ("burst: 32", "burst: -1", "Line 12: burst is '-1', but must be a whole number"),
         ("burst: 32", "burst: 1\n        burst: 2", "Line 13: burst is already given on line 12"),
@@ -130,7 +136,10 @@ def test_gpus_can_pass_from_one_contract_to_another_in_either_order(apply):
           - {{slug: b, contracts: [{{<<: *terms, reserved: {{a100: {second}}}}}]}}"""
 
     apply(site(0, 8))
-    assert apply(site(8, 0)).changes == ["Update contract R of b: reserved", "Update contract R of a: reserved"]
+    assert apply(site(8, 0)).changes == [
+        "Update contract R of b: reserved",
+        "Update contract R of a: reserved",
+    ]
 
 
 def test_only_staff_apply(world, unscoped):

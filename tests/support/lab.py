@@ -57,7 +57,11 @@ class Lab(World):
     def join(self, name):
         self.set_access(name)
         cluster = join_cluster(self.staff, name)
-        until(lambda: watch_cluster(cluster) or cluster.online, f"{name} to answer", explain=lambda: cluster.last_error)
+        until(
+            lambda: watch_cluster(cluster) or cluster.online,
+            f"{name} to answer",
+            explain=lambda: cluster.last_error,
+        )
         return cluster
 
     def set_access(self, name="lab", **changes):
@@ -112,7 +116,9 @@ class Lab(World):
 
     def output(self, workload, stream="stdout", task=None):
         attempt = workload.attempts.filter(started_at__isnull=False).last()
-        return self.driver.read_log(attempt.unix_user, attempt.log_path(stream, task), 0, 1 << 20).data.decode()
+        return self.driver.read_log(
+            attempt.unix_user, attempt.log_path(stream, task), 0, 1 << 20
+        ).data.decode()
 
     def attempt(self, *command, on="lab", **options):
         daemons = self.daemons[on]
@@ -128,7 +134,9 @@ class Lab(World):
         return self.run("sacctmgr", "--immediate", "--noheader", "--parsable2", *words)
 
     def try_sbatch(self, customer, *options, command="sleep 600", **where):
-        return self.attempt("sbatch", "--parsable", "-A", customer.account, *options, "--wrap", command, **where)
+        return self.attempt(
+            "sbatch", "--parsable", "-A", customer.account, *options, "--wrap", command, **where
+        )
 
     def sbatch(self, customer, *options, **rest):
         """A job sent straight to Slurm. Returns its id."""
@@ -141,4 +149,8 @@ class Lab(World):
         return self.run("squeue", "--all", "-h", "--states=all", "-j", str(job_id), "-o", "%T %r", on=on)
 
     def job_when(self, job_id, words, on="lab"):
-        until(lambda: self.job(job_id, on).startswith(words), f"job {job_id} to be {words}", explain=lambda: self.job(job_id, on))
+        until(
+            lambda: self.job(job_id, on).startswith(words),
+            f"job {job_id} to be {words}",
+            explain=lambda: self.job(job_id, on),
+        )

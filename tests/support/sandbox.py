@@ -50,7 +50,9 @@ class Sandbox:
 
     def slurm(self, cluster, *command):
         env = os.environ | {"SLURM_CONF": self.info["clusters"][cluster]["slurm_conf"]}
-        return subprocess.run(command, env=env, cwd=self.folder, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            command, env=env, cwd=self.folder, capture_output=True, text=True, check=True
+        ).stdout
 
     def workload_when(self, workload_id, *states):
         shown = {}
@@ -68,7 +70,9 @@ def running_sandbox():
     with stack.open_folder() as root:
         folder = root / "sandbox"
         try:
-            done = run_moorage("sandbox", "up", "--detach", "--dir", folder, "--port", stack.free_ports(PORTS))
+            done = run_moorage(
+                "sandbox", "up", "--detach", "--dir", folder, "--port", stack.free_ports(PORTS)
+            )
             assert done.returncode == 0, done.stderr
             yield Sandbox(folder)
         finally:
