@@ -31,12 +31,21 @@ def living(processes):
     return found
 
 
+def _open_files(process: psutil.Process) -> list[Path]:
+    files = []
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        # A busy server closes sockets while we look.
+        with contextlib.suppress(FileNotFoundError):
+            files.append(link.readlink())
+    return files
+
+
 def processes_using(folder: Path) -> list[psutil.Process]:
     """Whatever has a file in the folder open, which every daemon's log is, and its descendants."""
     found = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            links = [link.readlink() for link in Path(f"/proc/{process.pid}/fd").iterdir() if link.exists()]
+            links = _open_files(process)
             if any(link.is_relative_to(folder) for link in links) and process != psutil.Process():
                 found.update([process, *process.children(recursive=True)])
     return living(found)
