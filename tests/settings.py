@@ -7,7 +7,7 @@ for name in [name for name in os.environ if name.startswith("MOORAGE_") and "_TE
 os.environ.update(
     MOORAGE_SECRET_KEY="only for tests",
     MOORAGE_URL_BASE="http://localhost",
-    MOORAGE_DATABASE_URL="postgres://moorage@%2Fnonexistent/moorage",
+    MOORAGE_DATABASE_URL="postgres:///moorage",
     MOORAGE_REDIS_URL="unix:///nonexistent",
     MOORAGE_SLURM_TIMEOUT="15",
 )
@@ -18,6 +18,7 @@ from portal.settings import DATABASES  # noqa: E402
 for name in [name for name in os.environ if name.startswith("MOORAGE_") and "_TEST_" not in name]:
     del os.environ[name]
 
+DATABASES["default"]["HOST"] = "/nonexistent"
 # Without a server, `makemigrations --check` would wait for the pool to give up.
 DATABASES["default"]["OPTIONS"]["pool"] = False
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -7,7 +7,7 @@ from django.core.management import call_command
 PRODUCTION = {
     "MOORAGE_URL_BASE": "https://gpus.example",
     "MOORAGE_SECRET_KEY": "a long and unguessable key, for this test and no other",
-    "MOORAGE_DATABASE_URL": "postgres://moorage@%2Fnonexistent/moorage",
+    "MOORAGE_DATABASE_URL": "postgres:///moorage",
     "MOORAGE_REDIS_URL": "unix:///nonexistent",
 }
 
