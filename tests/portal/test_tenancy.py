@@ -153,8 +153,10 @@ class Scene:
     def url(self, route):
         return route.template % {name: self.parameter(route, name) for name in route.parameters}
 
-    def harmless_fields(self, customer):
+    def harmless_fields(self, customer, method):
         """Enough to get past every form's and serializer's checks, to where tenancy is decided."""
+        if method == "GET":  # any more would be a filter, and might hide a leak
+            return {"from": "2020-01-01", "to": "2090-01-01", "format": "csv"}
         return {
             "name": "x",
             "slug": "x",
@@ -169,11 +171,8 @@ class Scene:
             "tenant": customer.slug,
             "source": "command",
             "command": "true",
-            "from": "2020-01-01",
-            "to": "2090-01-01",
             "starts": "2080-01-01",
             "ends": "2081-01-01",
-            "format": "csv",
         }
 
     def aimed_fields(self):
@@ -213,7 +212,9 @@ def encode(route, method, fields):
     if route.name not in PUBLIC:
         assert path in api_schema()["paths"], f"{path} is not in the API's schema, so its inputs are unknown."
     operation = api_schema()["paths"].get(path, {}).get(method.lower(), {})
-    names = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "query"]
+    names = {p["name"]: p.get("required") for p in operation.get("parameters", ()) if p["in"] == "query"}
+    missing = [name for name, required in names.items() if required and name not in fields]
+    assert not missing, f"{path} requires {missing}. Give them values in Scene.harmless_fields."
     content = operation.get("requestBody", {}).get("content", {}).get("application/json")
     sent = json.dumps(fill(content["schema"], fields)) if content else ""
     return urlencode({name: fields[name] for name in names if name in fields}), sent, "application/json"
@@ -305,13 +306,14 @@ def faults_of(scene, caller, route, method, request, *, is_member):
 )
 def test_no_route_gives_a_stranger_anything_of_a_tenants(scene, routes, who, host):
     caller = Caller(scene, host, scene.intruder.owner if who == "intruder" else None)
-    harmless, faults = scene.harmless_fields(scene.intruder), []
+    faults = []
     for route in routes:
         # A token works on any host, and a password is the user's own, wherever they have a session.
         anywhere = route.api or route.name == "account_change_password"
         is_member = who == "intruder" and (host == scene.intruder.host or anywhere)
         aims = scene.aimed_fields() if is_member and not route.admin and route.name not in PUBLIC else []
         for method in METHODS[:2] if route.admin else METHODS:
+            harmless = scene.harmless_fields(scene.intruder, method)
             tried = aims if route.api or method in METHODS[:2] else []
             for request in dict.fromkeys(encode(route, method, harmless | aim) for aim in [{}, *tried]):
                 found = faults_of(scene, caller, route, method, request, is_member=is_member)
@@ -323,13 +325,13 @@ def test_the_same_requests_reach_the_objects_for_whoever_has_the_right(scene, ro
     """Without this, a 404 above might only mean that the test had built a wrong URL."""
     owner = Caller(scene, scene.victim.host, scene.victim.owner)
     staff = Caller(scene, OPERATOR, scene.world.staff)
-    fields = scene.harmless_fields(scene.victim)
+    fields = {method: scene.harmless_fields(scene.victim, method) for method in METHODS}
     shown, changing = set(), set()
     for route in routes:
         if not route.names_an_object or route.admin:
             continue
         caller = staff if route.name.startswith(STAFF_OBJECTS) else owner
-        answers = {m: caller.call(m, scene.url(route), *encode(route, m, fields)) for m in METHODS}
+        answers = {m: caller.call(m, scene.url(route), *encode(route, m, fields[m])) for m in METHODS}
         statuses = {method: answer.status_code for method, answer in answers.items()}
         assert 404 not in statuses.values(), (route, statuses)
         assert set(statuses.values()) != {405}, route
