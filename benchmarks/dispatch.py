@@ -91,7 +91,7 @@ def _report(title: str, figures: dict[str, float], unit: str) -> None:
 
 
 @click.command()
-@click.option("--rounds", default=31, show_default=True)
+@click.option("--rounds", default=21, show_default=True)
 @click.option("--jobs", default=1000, show_default=True)
 @click.option("--port", default=8700, show_default=True)
 def main(rounds: int, jobs: int, port: int) -> None:

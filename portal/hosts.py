@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from django.conf import settings
 from django.core.exceptions import BadRequest
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.http.request import split_domain_port
 from django_scopes import scopes_disabled
 
@@ -43,7 +43,10 @@ def tenant_by_host(
     def middleware(request: HostRequest) -> HttpResponse:
         request.tenant = None  # the page that says 404 looks at it too
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
-            raise BadRequest("A NUL character is in the address.")  # PostgreSQL can't compare with one
+            message = "A NUL character is in the address."  # PostgreSQL can't compare with one
+            if request.path.startswith("/api/"):
+                return JsonResponse({"error": {"code": "invalid", "message": message}}, status=400)
+            raise BadRequest(message)
         request.tenant = tenant_at(request.get_host())
         return get_response(request)
 

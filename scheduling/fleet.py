@@ -5,16 +5,16 @@ from dataclasses import replace
 from datetime import datetime
 
 from django.db.models import BigIntegerField, F, Sum
-from django.db.models.functions import Cast, Greatest
+from django.db.models.functions import Greatest
 from django_scopes import scopes_disabled
 
 from federation.models import Cluster, Node
 from federation.slurm.records import NodeState
 from scheduling.models import Attempt, Commitment, TierPolicy
-from scheduling.placement.choice import Choice, choose
+from scheduling.placement.choice import Choice, Verdict, choose
 from scheduling.placement.snapshot import Allowance, Need, NodeView, Pool
 from scheduling.policy.tiers import DEFAULT_TIMES, TierTimes
-from scheduling.policy.weights import weights_of
+from scheduling.policy.weights import UNITS_PER_GPU, weights_of
 from tenants.models import Tenant
 from tenants.standing import Standing, standing
 from tenants.tiers import Tier
@@ -40,15 +40,14 @@ def committed_gpus(tenant: Tenant, now: datetime) -> Counter[Place]:
     return committed
 
 
-def _gpus_asked_for(**which: object) -> Counter[Place]:
-    attempts = Attempt.objects.filter(ended_at=None, **which).order_by()
-    asked = Greatest(
-        Cast("workload__gpus", BigIntegerField()) * F("workload__tasks_at_once"),
-        "gpus_held",
-        output_field=BigIntegerField(),
+def _units_asked_for(**which: object) -> Counter[Place]:
+    """By work that runs, or would start if there were room."""
+    attempts = Attempt.objects.filter(ended_at=None, **which).exclude(
+        state=Attempt.State.QUEUED, deferred=True
     )
-    sums = attempts.values_list("cluster__name", "gpu_model").annotate(gpus=Sum(asked))
-    return Counter({(cluster, model): gpus for cluster, model, gpus in sums})
+    asked = Greatest("units", F("gpus_held") * UNITS_PER_GPU, output_field=BigIntegerField())
+    sums = attempts.order_by().values_list("cluster__name", "gpu_model").annotate(total=Sum(asked))
+    return Counter({(cluster, model): int(units) for cluster, model, units in sums})
 
 
 def _view(node: Node) -> NodeView:
@@ -72,7 +71,7 @@ class Fleet:
         for node in Node.objects.all():
             by_cluster[node.cluster_id].append(node)
         with scopes_disabled():  # everyone's waiting jobs stand between a new one and an idle GPU
-            waiting = _gpus_asked_for(state=Attempt.State.QUEUED)
+            waiting = _units_asked_for(state=Attempt.State.QUEUED)
         self.pools: list[Pool] = []
         for cluster in self.clusters.values():
             self._add_pools(cluster, by_cluster[cluster.pk], waiting)
@@ -91,7 +90,8 @@ class Fleet:
                 weights=weights_of(members if model else nodes),
                 online=cluster.online,
                 pyxis=cluster.pyxis,
-                spare_gpus=max(0, idle - waiting[cluster.name, model]),
+                max_array_size=cluster.max_array_size,
+                spare_gpus=max(0, idle - waiting[cluster.name, model] // UNITS_PER_GPU),
             )
             self.pools.append(pool)
 
@@ -103,7 +103,7 @@ class Fleet:
     def allowance(self, tenant: Tenant) -> Allowance:
         if tenant.pk not in self._allowances:
             for tier in (Tier.GUARANTEED, Tier.FLEXIBLE):
-                self._in_use[tenant.pk, tier] = _gpus_asked_for(
+                self._in_use[tenant.pk, tier] = _units_asked_for(
                     workload__project__tenant=tenant, workload__tier=tier
                 )
             self._allowances[tenant.pk] = Allowance(
@@ -117,8 +117,9 @@ class Fleet:
     def choose(self, tenant: Tenant, need: Need) -> Choice:
         return choose(need, self.allowance(tenant), self.pools)
 
-    def take(self, tenant: Tenant, need: Need, place: Place) -> None:
-        self._in_use[tenant.pk, need.tier][place] += need.gpus_at_once
+    def take(self, tenant: Tenant, need: Need, chosen: Verdict) -> None:
+        place = chosen.cluster, chosen.gpu_model
+        self._in_use[tenant.pk, need.tier][place] += chosen.units
         for index, pool in enumerate(self.pools):
             if (pool.cluster, pool.gpu_model) == place and pool.spare_gpus and need.shape.gpus:
                 self.pools[index] = replace(pool, spare_gpus=max(0, pool.spare_gpus - need.gpus_at_once))

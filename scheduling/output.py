@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from django.conf import settings
+from django.db import connection
 from redis import Redis, RedisError
 
 from federation.slurm.logs import LogPiece
@@ -53,11 +54,15 @@ def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: in
         raise Unavailable(away)
     reply_to = secrets.token_hex(16)
     arguments = (attempt.pk, stream, task, offset, limit, reply_to)
+    if not connection.in_atomic_block:
+        connection.close()  # back to the pool, which a few slow clusters could otherwise empty
     try:
         sent = queues.send(queues.READ_OUTPUT, queues.site(attempt.cluster.name), arguments, PATIENCE_SECONDS)
         popped = sent and _redis(settings.REDIS_URL).blpop([f"output:{reply_to}"], PATIENCE_SECONDS)
     except RedisError:
-        popped = None
+        sent = False
+    if not sent:
+        raise Unavailable("Moorage's message queue is not answering, so the output can't be read just now.")
     if not isinstance(popped, list | tuple):
         raise Unavailable(away)
     reply = json.loads(popped[1])

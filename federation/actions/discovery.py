@@ -36,7 +36,10 @@ def _columns(node: records.Node) -> dict[str, object]:
 def record_survey(cluster: Cluster, survey: Survey) -> None:
     cluster.slurm_version, cluster.pyxis = survey.version, survey.pyxis
     cluster.missing_settings, cluster.surveyed_at = list(survey.missing_settings), timezone.now()
-    cluster.save(update_fields=["slurm_version", "pyxis", "missing_settings", "surveyed_at"])
+    cluster.max_array_size = survey.max_array_size
+    cluster.save(
+        update_fields=["slurm_version", "pyxis", "max_array_size", "missing_settings", "surveyed_at"]
+    )
 
 
 @transaction.atomic

@@ -76,6 +76,7 @@ class Migration(migrations.Migration):
                 ("surveyed_at", models.DateTimeField(editable=False, null=True)),
                 ("slurm_version", models.CharField(blank=True, editable=False, max_length=20)),
                 ("pyxis", models.BooleanField(default=False, editable=False, verbose_name="Pyxis")),
+                ("max_array_size", models.PositiveIntegerField(default=1001, editable=False)),
                 (
                     "missing_settings",
                     models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks."),

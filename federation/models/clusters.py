@@ -41,6 +41,7 @@ class Cluster(models.Model):
     surveyed_at = models.DateTimeField(null=True, editable=False)
     slurm_version = models.CharField(max_length=20, blank=True, editable=False)
     pyxis = models.BooleanField("Pyxis", default=False, editable=False)
+    max_array_size = models.PositiveIntegerField(default=1001, editable=False)
     missing_settings = models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks.")
 
     class Meta:

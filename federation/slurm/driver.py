@@ -64,7 +64,12 @@ class Slurm:
                 f"The access file leads to cluster {config.get('ClusterName')}, not {self.name}"
             )
         pyxis = "--container-image" in self._ask("sbatch", "--help")
-        return Survey(config.get("SLURM_VERSION", ""), pyxis, missing_settings(config))
+        return Survey(
+            config.get("SLURM_VERSION", ""),
+            pyxis,
+            int(config.get("MaxArraySize", 0)),
+            missing_settings(config),
+        )
 
     def nodes(self) -> list[Node]:
         command = ("sinfo",) if self.version < (23, 2) else ("scontrol", "--all", "show", "nodes")
@@ -94,14 +99,25 @@ class Slurm:
             runs += self._sacct(f"--jobs={','.join(map(str, ids[first : first + IDS_A_CALL]))}")
         return runs
 
-    def cancel(self, account: str, job_ids: Collection[int]) -> None:
+    def had_steps(self, job_id: int) -> bool:
+        """Whether the job has run anything through srun."""
+        listing = ("--noheader", "--parsable2", "--format=JobIDRaw", f"--clusters={self.name}")
+        ids = self._ask("sacct", *listing, f"--jobs={job_id}").split()
+        return any(step.removeprefix(f"{job_id}.").isdecimal() for step in ids if "." in step)
+
+    def cancel(self, account: str, jobs: Collection[str]) -> None:
         """Naming the account keeps a reused job id from hitting somebody else."""
-        reply = self._run("scancel", "--quiet", f"--account={account}", *map(str, job_ids))
-        if reply.status:
+        reply = self._run("scancel", "--quiet", f"--account={account}", *jobs)
+        # It fails without a word when one of the jobs is no longer there.
+        if reply.status and reply.errors.strip():
             raise Unreachable(f"scancel: {complaint(reply.errors)}")
 
-    def requeue(self, job_ids: Collection[int]) -> None:
-        self.carry_out(Step("Requeue", ("scontrol", "requeue", ",".join(map(str, job_ids)))))
+    def requeue(self, job: str) -> None:
+        """One that already waits is left waiting."""
+        reply = self._run("scontrol", "requeue", job)
+        why = complaint(reply.errors + reply.output)
+        if reply.status and "pending" not in why.lower():
+            raise (Unreachable if NO_ANSWER.search(why) else Rejected)(f"scontrol: {why}")
 
     def people(self, unix_names: Collection[str]) -> frozenset[str]:
         """Those of the names that have an account on the cluster, other than root's or a system account."""

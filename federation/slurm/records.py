@@ -12,6 +12,7 @@ class JobState(StrEnum):
     SUSPENDED = "suspended"
     COMPLETING = "completing"
     REQUEUED = "requeued"
+    RESIZED = "resized"  # accounting only: the run up to a change of size
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -113,6 +114,11 @@ class Job:
     stderr: str = ""
 
     @property
+    def refused(self) -> bool:
+        """Slurm keeps a record even of some jobs that sbatch turned away."""
+        return self.state == JobState.FAILED and self.started is None
+
+    @property
     def root_id(self) -> int:
         """The id that `sbatch` printed."""
         return self.array_id or self.id
@@ -164,6 +170,33 @@ class Partition:
     default_memory_per_cpu_mb: int | None = None
     # Billing units for a CPU, a GiB and a GPU, under the keys "cpu", "mem" and "gres/gpu"
     billing_weights: dict[str, float] = field(default_factory=dict)
+    # Settings that Moorage leaves at rest, where they are not: {"MaxNodes": "1"}
+    restrictions: dict[str, str] = field(default_factory=dict)
+
+
+# What `scontrol show partition` prints for those settings when they restrict nothing.
+PARTITION_AT_REST = {
+    "AllocNodes": "ALL",
+    "AllowAccounts": "ALL",
+    "AllowGroups": "ALL",
+    "DenyAccounts": "",
+    "ExclusiveUser": "NO",
+    "GraceTime": "0",
+    "Hidden": "NO",
+    "LLN": "NO",
+    "MaxCPUsPerNode": "UNLIMITED",
+    "MaxMemPerCPU": "UNLIMITED",
+    "MaxMemPerNode": "UNLIMITED",
+    "MaxNodes": "UNLIMITED",
+    "MinNodes": "1",
+    "OverSubscribe": "NO",
+    "PreemptMode": "REQUEUE",
+    "PriorityJobFactor": "1",
+    "PriorityTier": "1",
+    "QoS": "N/A",
+    "ReqResv": "NO",
+    "RootOnly": "NO",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

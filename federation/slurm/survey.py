@@ -23,6 +23,7 @@ NEEDED = {
 class Survey:
     version: str
     pyxis: bool
+    max_array_size: int
     missing_settings: tuple[str, ...]  # lines for slurm.conf
 
 

@@ -67,7 +67,7 @@ def request() -> None:
 
 @request.command("list")
 @click.option("--state", help="Such as pending or failed.")
-@click.option("--kind", help="policy, submit or stop.")
+@click.option("--kind", help="policy, submit, stop or requeue.")
 @json_option
 def list_requests(state: str | None, kind: str | None, as_json: bool) -> None:
     """Newest first."""

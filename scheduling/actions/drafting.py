@@ -43,13 +43,20 @@ class Draft:
         return f"It would go to {self.choice.chosen.cluster}: {self.choice.chosen.reason}."
 
 
+def fewest_nodes(workload: Workload, spec: JobSpec) -> bool:
+    """Given a range, Slurm tries for the most nodes, and waits for ever if those pass the tier's limit."""
+    ranged = any(option.startswith("--nodes=") and "-" in option[2:] for option in spec.options)
+    return ranged and workload.tier != Tier.RECLAIMABLE
+
+
 def need_of(workload: Workload) -> Need:
     submission = Submission(**workload.submission)
     spec = submission.spec()
     return Need(
         shape=spec.shape,
         tier=Tier(workload.tier),
-        tasks_at_once=workload.tasks_at_once,
+        tasks_at_once=_tasks_at_once(spec),
+        last_task=max(spec.array_tasks, default=0),
         gpu_model=workload.gpu_model,
         cluster=workload.wanted_cluster.name if workload.wanted_cluster else "",
         constraint=spec.constraint,
@@ -151,7 +158,6 @@ def draft_workload(actor: Actor, project: Project, submission: Submission, fleet
         gpu_model=asked.gpu_model[:60],
         minutes=spec.minutes or times.default_minutes,
         array=spec.array,
-        tasks_at_once=_tasks_at_once(spec),
         wanted_cluster=(fleet.clusters.get(asked.cluster) or find_cluster(asked.cluster))
         if asked.cluster
         else None,
@@ -164,6 +170,8 @@ def draft_workload(actor: Actor, project: Project, submission: Submission, fleet
     )
     if tasks := [wanted.target for wanted in spec.dependencies if "_" in wanted.target]:
         notes.append(f"The dependency on the task {tasks[0]} waits for its whole array.")
+    if fewest_nodes(workload, spec):
+        notes.append(f"The {tier} tier has a limit, so the job takes the fewest nodes of its range.")
     need = need_of(workload)
     if foreign := need.exclude and need.exclude - {node.name for pool in fleet.pools for node in pool.nodes}:
         notes.append(

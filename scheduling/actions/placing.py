@@ -78,9 +78,16 @@ def decide(
         workload.reason = choice.reason
         return None
     cluster, model = fleet.clusters[choice.chosen.cluster], choice.chosen.gpu_model
-    fleet.take(tenant, need, (cluster.name, model))
+    fleet.take(tenant, need, choice.chosen)
     workload.cluster, workload.unplaced, workload.reason = cluster, False, f"On its way to {cluster}."
-    return Attempt(workload=workload, number=number, cluster=cluster, gpu_model=model, reason=workload.reason)
+    return Attempt(
+        workload=workload,
+        number=number,
+        cluster=cluster,
+        gpu_model=model,
+        units=choice.chosen.units,
+        reason=workload.reason,
+    )
 
 
 def dispatch(attempts: Sequence[Attempt]) -> None:

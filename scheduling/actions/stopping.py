@@ -1,7 +1,7 @@
 """Ending work early: because someone asks, or because the right to run it has gone."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
@@ -23,17 +23,26 @@ DEPARTURE = Actor(rule="its owner may no longer submit to the project")
 OVER_COMMITMENT = Actor(rule="guaranteed work stays within the commitment")
 
 
-def _request_stop(actor: Actor, attempt: Attempt, reason: str) -> None:
+def _request(
+    actor: Actor, kind: ChangeRequest.Kind, attempt: Attempt, reason: str, jobs: Sequence[str] = ()
+) -> None:
     request = draft_request(
         actor,
-        ChangeRequest.Kind.STOP,
+        kind,
         attempt.cluster.name,
         reason=reason,
         rule=actor.rule or MAY_CANCEL,
         subject=attempt.pk,
         tenant=attempt.workload.project.tenant,
+        changes=jobs,
     )
     file_requests([request])
+
+
+def request_requeue(rule: Actor, attempt: Attempt, tasks: Sequence[int | None]) -> None:
+    """Have Slurm run some of an array's tasks again, or, given [None], a plain job."""
+    jobs = [attempt.job_name(task) for task in tasks]
+    _request(rule, ChangeRequest.Kind.REQUEUE, attempt, f"Requeue workload {attempt.workload_id}", jobs)
 
 
 def may_cancel(actor: Actor, workload: Workload) -> bool:
@@ -59,7 +68,7 @@ def cancel_workload(actor: Actor, workload: Workload) -> Workload:
     elif attempt.sent_at is None:
         states.end_attempt(attempt, Cause.CANCELLED, "It was cancelled before it reached Slurm.")
     else:
-        _request_stop(actor, attempt, f"Cancel workload {workload}")
+        _request(actor, ChangeRequest.Kind.STOP, attempt, f"Cancel workload {workload}")
     states.announce([workload])
     return workload
 
@@ -82,6 +91,21 @@ def cancel_unentitled_work() -> None:
     _cancel_all(DEPARTURE, unfinished.filter(departed, state=Workload.State.QUEUED, user__isnull=False))
 
 
+def _evict(attempt: Attempt, gpus: int) -> None:
+    workload = attempt.workload
+    states.update(attempt, evicted=True)
+    audit.record(OVER_COMMITMENT, "workload.evict", workload, workload.project.tenant)
+    if workload.restart != Workload.Restart.SLURM:
+        _request(
+            OVER_COMMITMENT, ChangeRequest.Kind.STOP, attempt, f"Workload {workload} is over the commitment"
+        )
+        return
+    tasks = sorted(int(task) for task, (_, state) in attempt.tasks.items() if state == "running")
+    # Of an array, only the last tasks, and only as many as it takes.
+    keep = len(tasks) * (attempt.gpus_held - gpus) // attempt.gpus_held if attempt.gpus_held else 0
+    request_requeue(OVER_COMMITMENT, attempt, tasks[keep:] or [None])
+
+
 @transaction.atomic
 def evict_over_commitment() -> None:
     """Nothing in Slurm can preempt guaranteed work, so when a commitment ends or shrinks, Moorage does."""
@@ -91,17 +115,15 @@ def evict_over_commitment() -> None:
         room[row.contract.tenant_id, row.cluster_id, row.gpu_model] += row.gpus
     running = Attempt.objects.filter(
         ended_at=None, state=Attempt.State.RUNNING, workload__tier=Tier.GUARANTEED, evicted=False
-    )
+    ).exclude(gpus_held=0, workload__gpus__gt=0)
     columns = ("pk", "gpus_held", "workload__project__tenant", "cluster", "gpu_model")
-    over = []
-    for pk, gpus, tenant, cluster, model in running.order_by("started_at").values_list(*columns):
+    excess = {}
+    for pk, gpus, tenant, cluster, model in running.order_by("started_at", "pk").values_list(*columns):
         place = tenant, cluster, model
         if place not in room or gpus > room[place]:
-            over.append(pk)
+            excess[pk] = gpus - room.get(place, 0)
         else:
             room[place] -= gpus
-    for attempt in states.locked_attempts(over) if over else ():
+    for attempt in states.locked_attempts(excess) if excess else ():
         if attempt.ended_at is None and not attempt.workload.cancelled_by:
-            states.update(attempt, evicted=True)
-            audit.record(OVER_COMMITMENT, "workload.evict", attempt.workload, attempt.workload.project.tenant)
-            _request_stop(OVER_COMMITMENT, attempt, f"Workload {attempt.workload} is over the commitment")
+            _evict(attempt, excess[attempt.pk])

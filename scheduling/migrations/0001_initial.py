@@ -175,10 +175,6 @@ class Migration(migrations.Migration):
                 ("minutes", models.PositiveIntegerField(blank=True, null=True)),
                 ("array", models.TextField(blank=True)),
                 (
-                    "tasks_at_once",
-                    models.PositiveIntegerField(default=1, help_text="The most of an array's that may run."),
-                ),
-                (
                     "state",
                     models.CharField(
                         choices=[
@@ -279,6 +275,12 @@ class Migration(migrations.Migration):
                 ("slurm_job_id", models.BigIntegerField(blank=True, null=True, verbose_name="Slurm job")),
                 ("unix_user", models.CharField(blank=True, max_length=100, verbose_name="Unix user")),
                 (
+                    "units",
+                    models.PositiveBigIntegerField(
+                        default=0, help_text="The most that it can count against its tier at once."
+                    ),
+                ),
+                (
                     "sent_at",
                     models.DateTimeField(
                         blank=True, help_text="From then on, Slurm may have the job.", null=True
@@ -306,6 +308,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("reason", models.TextField(blank=True)),
+                (
+                    "deferred",
+                    models.BooleanField(
+                        default=False, help_text="Queued, and would not start even with room."
+                    ),
+                ),
                 (
                     "cause",
                     models.CharField(
@@ -336,6 +344,12 @@ class Migration(migrations.Migration):
                     "tasks",
                     models.JSONField(
                         default=dict, help_text="An array's started tasks: job id and state, by index."
+                    ),
+                ),
+                (
+                    "interrupted",
+                    models.JSONField(
+                        default=list, help_text="Job id and start of each run that exited on being preempted."
                     ),
                 ),
                 ("directory", models.TextField(blank=True)),

@@ -29,17 +29,24 @@ class Attempt(models.Model):
     gpu_model = models.CharField("GPU model", max_length=60, blank=True, help_text="Of its partition.")
     slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
     unix_user = models.CharField("Unix user", max_length=100, blank=True)
+    units = models.PositiveBigIntegerField(
+        default=0, help_text="The most that it can count against its tier at once."
+    )
     sent_at = models.DateTimeField(null=True, blank=True, help_text="From then on, Slurm may have the job.")
     evicted = models.BooleanField(default=False, help_text="Moorage is stopping it to free its GPUs.")
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     reason = models.TextField(blank=True)
+    deferred = models.BooleanField(default=False, help_text="Queued, and would not start even with room.")
     cause = models.CharField(max_length=20, choices=Cause, blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     gpus_held = models.PositiveIntegerField("GPUs held", default=0)
     held = models.JSONField(default=dict, help_text="The indexes of the GPUs that it holds, by node.")
     nodes = models.JSONField(default=list)
     tasks = models.JSONField(default=dict, help_text="An array's started tasks: job id and state, by index.")
+    interrupted = models.JSONField(
+        default=list, help_text="Job id and start of each run that exited on being preempted."
+    )
     directory = models.TextField(blank=True)
     stdout = models.TextField(blank=True)
     stderr = models.TextField(blank=True)
@@ -69,12 +76,16 @@ class Attempt(models.Model):
     def tag(self) -> str:
         return f"{TAG_PREFIX}{self}"
 
-    def log_path(self, stream: str, task: int | None) -> str:
+    def job_name(self, task: int | None) -> str:
+        """As Slurm's commands take it. One task's own id may be the array's too, so tasks go by index."""
+        return str(self.slurm_job_id) if task is None else f"{self.slurm_job_id}_{task}"
+
+    def log_path(self, stream: str, task: int | None, job_id: int | None = None) -> str:
         """Empty when the stream has no file of its own."""
         assert self.slurm_job_id is not None
         return log_path(
             self.stderr if stream == "stderr" else self.stdout,
-            job_id=self.slurm_job_id if task is None else self.tasks[str(task)][0],
+            job_id=job_id or (self.slurm_job_id if task is None else self.tasks[str(task)][0]),
             array_id=self.slurm_job_id,
             task=task,
             name=self.workload.name,

@@ -72,7 +72,6 @@ class Workload(models.Model):
     gpu_model = models.CharField("GPU model", max_length=60, blank=True)
     minutes = models.PositiveIntegerField(null=True, blank=True)
     array = models.TextField(blank=True)
-    tasks_at_once = models.PositiveIntegerField(default=1, help_text="The most of an array's that may run.")
     wanted_cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)

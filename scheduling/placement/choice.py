@@ -1,5 +1,6 @@
 """The first pool that can start a job now, or else the first that can ever run it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ class Verdict:
     obstacle: str = ""  # why it can never run there
     hold: str = ""  # why it can't be sent there yet
     starts_now: bool = False
+    units: int = 0  # the most that it would count against its tier at once
 
     @property
     def fits(self) -> bool:
@@ -48,15 +50,16 @@ def _over(cap: int, units: int, need: Need, limit: str) -> str:
     return f"with its share of the nodes' CPUs and memory it counts as {gpus:g} GPUs, and {limit}"
 
 
-def _beyond_burst(need: Need, allowance: Allowance, cluster: str) -> bool:
+def _beyond_burst(units: int, allowance: Allowance, cluster: str) -> bool:
     """A cluster holds its own jobs to the ceiling. Work goes to a second only if the sum stays within it."""
-    elsewhere = any(gpus for (name, _), gpus in allowance.flexible_in_use.items() if name != cluster)
-    return elsewhere and 0 < need.gpus_at_once > allowance.burst - sum(allowance.flexible_in_use.values())
+    elsewhere = any(used for (name, _), used in allowance.flexible_in_use.items() if name != cluster)
+    return elsewhere and units + sum(allowance.flexible_in_use.values()) > allowance.burst * UNITS_PER_GPU
 
 
 def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:
     place = pool.cluster, pool.gpu_model
     found = fit(need, pool)
+    units = found.units * need.tasks_at_once
     obstacle, room = found.obstacle, pool.spare_gpus
     # Naming a cluster binds at once, whatever its state.
     hold = "" if pool.online or need.cluster else f"waiting for {pool.cluster} to come back"
@@ -66,13 +69,14 @@ def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:
         obstacle = obstacle or _over(committed, found.units, need, limit)
         if not committed:
             obstacle = "the contract reserves none there"
-        room = committed - allowance.guaranteed_in_use.get(place, 0)
+        room = committed - math.ceil(allowance.guaranteed_in_use.get(place, 0) / UNITS_PER_GPU)
     elif need.tier == Tier.FLEXIBLE:
         limit = f"the contract's burst ceiling is {allowance.burst}"
         obstacle = obstacle or _over(allowance.burst, found.units, need, limit)
-        if _beyond_burst(need, allowance, pool.cluster):
+        if _beyond_burst(units, allowance, pool.cluster):
             hold = "waiting for room under the burst ceiling, which work on another cluster is using"
-    return Verdict(*place, obstacle, hold, pool.online and not (obstacle or hold) and need.shape.gpus <= room)
+    starts_now = pool.online and not (obstacle or hold) and need.shape.gpus <= room
+    return Verdict(*place, obstacle, hold, starts_now, units)
 
 
 def _candidates(need: Need, pools: Sequence[Pool]) -> list[Pool]:

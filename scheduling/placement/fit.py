@@ -56,6 +56,8 @@ def _able_nodes(need: Need, pool: Pool) -> Sequence[NodeView] | str:
 def fit(need: Need, pool: Pool) -> Fit:
     if need.container and not pool.pyxis:
         return Fit("containers need Pyxis, which this cluster doesn't have")
+    if need.last_task >= max(pool.max_array_size, 1):
+        return Fit(f"an array's indexes must stay below {pool.max_array_size}")
     nodes = _able_nodes(need, pool)
     if isinstance(nodes, str):
         return Fit(nodes)

@@ -27,15 +27,17 @@ class Pool:
     weights: Weights
     online: bool = True
     pyxis: bool = False
+    max_array_size: int = 1001
     spare_gpus: int = 0  # idle, less what the jobs that already wait here will take
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Allowance:
-    """What a tenant's contracts allow. The mappings go by cluster and model, and "in use" includes queued."""
+    """What a tenant's contracts allow. The mappings go by cluster and GPU model."""
 
     burst: int
     committed: Mapping[tuple[str, str], int]
+    # In billing units, of work that runs or would start if it could
     guaranteed_in_use: Mapping[tuple[str, str], int]
     flexible_in_use: Mapping[tuple[str, str], int]
 
@@ -45,6 +47,7 @@ class Need:
     shape: Shape
     tier: Tier
     tasks_at_once: int = 1
+    last_task: int = 0
     gpu_model: str = ""
     cluster: str = ""
     constraint: str = ""

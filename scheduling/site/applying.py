@@ -8,7 +8,7 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
-from scheduling.site.halting import stop_jobs
+from scheduling.site.halting import requeue_jobs, stop_jobs
 from scheduling.site.reconciling import check_policy, write_policy
 from scheduling.site.sending import submit_jobs
 from tenants.actions.requests import begin_requests, due_requests, postpone_requests
@@ -23,6 +23,7 @@ APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]
     Kind.POLICY: write_policy,
     Kind.SUBMIT: submit_jobs,
     Kind.STOP: stop_jobs,
+    Kind.REQUEUE: requeue_jobs,
 }
 
 

@@ -1,4 +1,4 @@
-"""Applying requests to stop jobs."""
+"""Applying requests to stop jobs, for good or to run again."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,35 +11,49 @@ from tenants.actions.requests import finish_request, postpone_requests
 from tenants.models import ChangeRequest
 
 
-def _requeued(slurm: Slurm, attempt: Attempt) -> bool:
-    """An evicted job that Slurm is in charge of restarting goes back to Slurm's queue."""
-    workload = attempt.workload
-    if workload.cancelled_by or workload.restart != Workload.Restart.SLURM:
-        return False
-    # Requeueing a whole array would run its finished tasks again.
-    running = [job_id for job_id, state in attempt.tasks.values() if state == "running"]
-    try:
-        slurm.requeue(running or [attempt.slurm_job_id])
-    except Rejected:
-        return False
-    return True
-
-
-def stop_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
+def _open_attempts(cluster: Cluster, batch: Sequence[ChangeRequest]) -> dict[ChangeRequest, Attempt]:
+    """Those that Slurm has a job for. The other requests are answered here."""
     wanted = Attempt.objects.filter(cluster=cluster).select_related("workload__project__tenant")
     attempts = wanted.in_bulk([int(request.subject) for request in batch])
-    by_account: dict[str, dict[ChangeRequest, int]] = defaultdict(dict)
+    found = {}
     for request in batch:
         attempt = attempts[int(request.subject)]
         if attempt.ended_at:
             finish_request(request, "The job had already ended")
         elif attempt.slurm_job_id is None:
             postpone_requests([request], "Not known yet whether Slurm has the job")
-        elif _requeued(slurm, attempt):
-            finish_request(request, f"Requeued Slurm job {attempt.slurm_job_id}")
         else:
-            by_account[attempt.workload.project.slurm_account][request] = attempt.slurm_job_id
-    for account, job_ids in by_account.items():
-        slurm.cancel(account, set(job_ids.values()))
-        for request, job_id in job_ids.items():
-            finish_request(request, f"Cancelled Slurm job {job_id}")
+            found[request] = attempt
+    return found
+
+
+def stop_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
+    by_account: dict[str, dict[ChangeRequest, str]] = defaultdict(dict)
+    for request, attempt in _open_attempts(cluster, batch).items():
+        by_account[attempt.workload.project.slurm_account][request] = attempt.job_name(None)
+    for account, jobs in by_account.items():
+        slurm.cancel(account, set(jobs.values()))
+        for request, job in jobs.items():
+            finish_request(request, f"Cancelled Slurm job {job}")
+
+
+def requeue_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
+    for request, attempt in _open_attempts(cluster, batch).items():
+        workload = attempt.workload
+        if workload.cancelled_by:
+            finish_request(request, "The workload is being cancelled")
+            continue
+        jobs = [job for job in request.changes if job.partition("_")[0] == attempt.job_name(None)]
+        refused = []
+        for job in jobs:
+            try:
+                slurm.requeue(job)
+            except Rejected:
+                refused.append(job)
+        if refused:
+            # Most likely it has --no-requeue. It must still give up its GPUs.
+            slurm.cancel(workload.project.slurm_account, refused)
+            Workload.objects.filter(pk=workload.pk).update(restart=Workload.Restart.NOBODY)
+            finish_request(request, f"Slurm would not requeue {', '.join(refused)}, so it was cancelled")
+        else:
+            finish_request(request, f"Requeued Slurm job {', '.join(jobs)}")

@@ -17,6 +17,7 @@ from scheduling.actions import states
 from scheduling.actions.stopping import cancel_workload
 from scheduling.models import Attempt, Workload
 from scheduling.models.attempts import TAG_PREFIX
+from scheduling.policy.weights import UNITS_PER_GPU
 from tenants import slurm_names
 from tenants.access import Actor
 from tenants.models import Project, User
@@ -90,6 +91,7 @@ def _adopt(cluster: Cluster, job: Job) -> Attempt | None:
         gpu_model=model[:60],
         slurm_job_id=job.root_id,
         unix_user=job.user,
+        units=job.gpus * UNITS_PER_GPU,
         sent_at=timezone.now(),
         **_logs(job, "slurm-%A_%a.out" if job.array_id else "slurm-%j.out"),
     )
@@ -149,7 +151,8 @@ def match_jobs(
         candidates = known[job.account, job.root_id]
         attempt = next((attempt for attempt in candidates if _covers(attempt, job)), None)
         # Accounting learns a job's tag only at its end. Until then, the controller's list says whose it is.
-        if attempt is None and (job.ended or not accounting) and (attempt := _claim(cluster, job)):
+        claimable = not job.refused and (job.state.ended or not accounting)
+        if attempt is None and claimable and (attempt := _claim(cluster, job)):
             candidates.append(attempt)
         if attempt and not attempt.stdout and job.directory:
             _learn_logs(attempt, job)

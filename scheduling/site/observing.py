@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from federation.slurm.records import Job, JobState
-from scheduling.models import Attempt, Cause
+from scheduling.models import Attempt, Cause, Workload
 
 # How long an ended job waits for its accounting record, so that a finished workload has all its usage.
 ACCOUNTING_PATIENCE = timedelta(seconds=10)
+LAUNCH_FAILED = 53  # what Slurm records in place of a signal
 NOT_LISTED = "The cluster doesn't list this job, and has no record of its end."
 
 WAITS = {
@@ -17,6 +18,7 @@ WAITS = {
     "Priority": "Waiting behind jobs of higher priority.",
     "Dependency": "Waiting for a job that it depends on.",
     "DependencyNeverSatisfied": "A job that it depends on did not end as required.",
+    "Requeueing": "It was preempted, and will run again.",
     "BeginTime": "Waiting for its start time.",
     "JobArrayTaskLimit": "The array is running as many tasks at once as it allows.",
     "JobHeldUser": "Held by its owner.",
@@ -25,6 +27,7 @@ WAITS = {
     "AssocGrpJobsLimit": "The tenant is suspended, or has no contract in force.",
     "ReqNodeNotAvail": "Nodes that it needs are down or reserved.",
 }
+DEFERRALS = frozenset({"BeginTime", "Dependency", "DependencyNeverSatisfied", "JobHeldUser", "JobHeldAdmin"})
 ENDINGS: dict[JobState, tuple[str, str]] = {
     JobState.COMPLETED: ("", ""),
     JobState.CANCELLED: (Cause.CANCELLED, "It was cancelled in Slurm."),
@@ -52,8 +55,13 @@ def _common(attempt: Attempt, jobs: Sequence[Job]) -> dict[str, object]:
     if started := [job for job in jobs if job.started]:
         details["started_at"] = attempt.started_at or min(job.started for job in started if job.started)
         details["nodes"] = list(dict.fromkeys(node for job in started for node in job.nodes))
-        tasks = {str(j.array_task): [j.id, j.state.value] for j in started if j.array_task is not None}
-        details["tasks"] = attempt.tasks | tasks
+    # A task that was requeued is listed as never started, but its earlier output is still there.
+    known = (
+        job
+        for job in jobs
+        if job.array_task is not None and (job.started or str(job.array_task) in attempt.tasks)
+    )
+    details["tasks"] = attempt.tasks | {str(job.array_task): [job.id, job.state.value] for job in known}
     return details
 
 
@@ -65,6 +73,8 @@ def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observa
     # Slurm stops counting a job against its limit as soon as it begins to complete.
     counted = sum(job.gpus for job in holding if job.state != JobState.COMPLETING)
     details = _common(attempt, jobs) | {"held": held, "gpus_held": counted}
+    if counted < attempt.gpus_held and attempt.workload.restart == Workload.Restart.SLURM:
+        details["evicted"] = False  # what is left of it may be judged afresh
     present = {job.state for job in live}
     if holding and present.isdisjoint({JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING}):
         return Observation(Attempt.State.STARTING, "Its nodes are being prepared.", details=details)
@@ -76,25 +86,28 @@ def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observa
         return Observation(Attempt.State.UNKNOWN, "Slurm reports a state that Moorage doesn't know.")
     word = live[0].reason.partition(",")[0] or "None"
     reason = WAITS.get(word, f"Waiting in Slurm's queue ({word}).")
-    return Observation(Attempt.State.QUEUED, reason, details=details | {"evicted": False})
+    return Observation(
+        Attempt.State.QUEUED, reason, details=details | {"evicted": False, "deferred": word in DEFERRALS}
+    )
 
 
-def _ending(job: Job, victim: bool) -> tuple[str, str]:
-    # A victim that exits on the warning has been preempted, whatever its exit code.
-    if victim and job.state == JobState.FAILED:
-        return ENDINGS[JobState.PREEMPTED]
+def _ending(job: Job) -> tuple[str, str]:
+    if job.state == JobState.TIMEOUT and not job.started:
+        return Cause.TIME_LIMIT, "It could not start in time to meet its --deadline."
     if job.state in ENDINGS:
         return ENDINGS[job.state]
+    if job.signal == LAUNCH_FAILED:
+        return Cause.ERROR, "Slurm could not launch it. Check that its input and output files can be opened."
     if job.signal:
         return Cause.ERROR, f"It was killed by signal {job.signal}."
     return Cause.ERROR, f"It exited with code {job.exit_code}."
 
 
-def _ended(attempt: Attempt, finals: Sequence[Job], victims: set[int], now: datetime) -> Observation:
+def _ended(attempt: Attempt, finals: Sequence[Job], now: datetime) -> Observation:
     unsuccessful = [job for job in finals if job.state != JobState.COMPLETED]
     # Of an array's tasks, a failure says more than a cancellation.
     telling = min(unsuccessful or finals, key=lambda job: job.state == JobState.CANCELLED)
-    cause, reason = _ending(telling, telling.id in victims)
+    cause, reason = _ending(telling)
     if unsuccessful and telling.array_task is not None:
         reason = f"Of its tasks, {len(unsuccessful)} did not succeed. Task {telling.array_task}: {reason}"
     exit_code = 128 + telling.signal if telling.signal else telling.exit_code
@@ -109,19 +122,21 @@ def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: dat
     """`jobs` come from the controller, and `runs` from accounting."""
     if live := [job for job in jobs if not job.state.ended]:
         return _live(attempt, jobs, live)
-    victims = {job.id for job in jobs if job.preempted}
     latest = {run.id: run for run in sorted(runs, key=lambda run: (run.submitted or now, run.started or now))}
     if (
         latest
         and all(run.state.ended for run in latest.values())
         and latest.keys() >= {j.id for j in jobs if j.started}
     ):
-        return _ended(attempt, list(latest.values()), victims, now)
+        return _ended(attempt, list(latest.values()), now)
+    if not jobs and attempt.workload.cancelled_by and attempt.reason == NOT_LISTED:
+        # Twice unlisted, and nobody wants it: there is no other way out for a job that Slurm has lost.
+        return Observation(None, NOT_LISTED, Cause.CANCELLED)
     if not jobs:
         return Observation(Attempt.State.UNKNOWN, NOT_LISTED)
     # The controller forgets an array's early tasks, so only accounting can say how the whole went.
     if jobs[0].array_id is None and now - (jobs[0].ended or now) > ACCOUNTING_PATIENCE:
-        return _ended(attempt, jobs, victims, now)
+        return _ended(attempt, jobs, now)
     released = _common(attempt, jobs) | {"held": {}, "gpus_held": 0}
     return Observation(
         Attempt.State(attempt.state), "It has ended, and its accounting is awaited.", details=released

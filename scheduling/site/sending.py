@@ -15,6 +15,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable
 from federation.slurm.launch import Launch, Launched
 from scheduling.actions import states
+from scheduling.actions.drafting import fewest_nodes
 from scheduling.models import Attempt, Cause, ClusterPolicy, Workload
 from scheduling.site.observing import WAITS
 from scheduling.submission import Submission
@@ -47,7 +48,7 @@ def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
         qos=slurm_names.qos_name(cluster.name, workload.project.tenant.slug, Tier(workload.tier), model),
         minutes=workload.minutes,
         requeue=workload.restart == Workload.Restart.SLURM,
-        options=spec.options,
+        options=(*spec.options, *["--use-min-nodes"] * fewest_nodes(workload, spec)),
         array=spec.array,
         constraint=spec.constraint,
         nodelist=hostlist.expand(spec.nodelist),
@@ -70,7 +71,9 @@ def _found_by_tag(slurm: Slurm, requests: Sequence[ChangeRequest]) -> dict[int, 
         return {}
     since = min(attempt.created_at for attempt in doubtful) - CLOCK_SKEW
     jobs = {
-        (job.comment, job.account, job.user): job.root_id for job in (*slurm.jobs(), *slurm.runs_since(since))
+        (job.comment, job.account, job.user): job.root_id
+        for job in (*slurm.jobs(), *slurm.runs_since(since))
+        if not job.refused
     }
     keys = {a.pk: (a.tag, a.workload.project.slurm_account, a.unix_user) for a in doubtful}
     return {pk: jobs[key] for pk, key in keys.items() if key in jobs}

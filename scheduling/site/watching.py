@@ -3,10 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
-from signal import SIGKILL
 
 from django.conf import settings
 from django.core.cache import cache
@@ -19,9 +16,10 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
-from federation.slurm.records import Job, JobState
+from federation.slurm.records import Job
 from scheduling.actions import states
-from scheduling.models import Attempt
+from scheduling.models import Attempt, Cause
+from scheduling.site.diagnosing import as_accounted, as_listed, note_interruptions
 from scheduling.site.matching import attempts_by_id, match_jobs
 from scheduling.site.metering import meter_cluster, record_runs
 from scheduling.site.observing import observe
@@ -62,21 +60,30 @@ def record_observations(
     states.announce(attempt.workload for attempt in changed)
 
 
-def _diagnosed(slurm: Slurm, attempt: Attempt, run: Job) -> Job:
-    killed = run.state == JobState.FAILED and (run.signal == SIGKILL or run.exit_code == 128 + SIGKILL)
-    if killed and attempt.stdout:
-        attempt.tasks |= {} if run.array_task is None else {str(run.array_task): [run.id, run.state]}
-        log_file = attempt.log_path("stderr" if attempt.stderr else "stdout", run.array_task)
-        with suppress(SlurmError):
-            if slurm.ran_out_of_memory(attempt.unix_user, log_file):
-                return replace(run, state=JobState.OUT_OF_MEMORY)
-    return run
+@transaction.atomic
+def _let_go(attempts: Sequence[Attempt], listing: Sequence[Job]) -> None:
+    """Slurm lets a waiting job change its account, which makes it another project's, or nobody's."""
+    accounts = {(job.root_id, job.user): job.account for job in listing}
+    moved = [
+        attempt.pk
+        for attempt in attempts
+        if (account := accounts.get((attempt.slurm_job_id or 0, attempt.unix_user)))
+        if account != attempt.workload.project.slurm_account
+    ]
+    for attempt in states.locked_attempts(moved) if moved else ():
+        if attempt.ended_at is None:
+            states.end_attempt(attempt, Cause.CANCELLED, "Its job was moved to another Slurm account.")
+            states.announce([attempt.workload])
 
 
 def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequence[Job]) -> None:
     jobs = match_jobs(cluster, listing)
     unlisted = attempts_by_id(expected - {attempt.pk for attempt in jobs})
     attempts = [attempt for attempt in (*jobs, *unlisted) if attempt.ended_at is None]
+    _let_go(unlisted, listing)
+    for attempt in attempts:
+        note_interruptions(slurm, attempt, jobs.get(attempt, ()))
+        jobs[attempt] = [as_listed(attempt, job) for job in jobs.get(attempt, ())]
     closing = [a for a in attempts if all(job.state.ended for job in jobs.get(a, ()))]
     try:
         records = slurm.runs_of({a.slurm_job_id for a in closing if a.slurm_job_id})
@@ -85,7 +92,7 @@ def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequenc
         log.warning("The accounting of %s can't be read: %s", cluster, error)
         runs = {}
     record_runs(cluster, runs, live=())
-    runs = {attempt: [_diagnosed(slurm, attempt, run) for run in runs[attempt]] for attempt in runs}
+    runs = {attempt: [as_accounted(slurm, attempt, run) for run in runs[attempt]] for attempt in runs}
     record_observations(attempts, jobs, runs, timezone.now())
 
 

@@ -414,6 +414,7 @@ class Migration(migrations.Migration):
                             ("policy", "Write policy"),
                             ("submit", "Submit a job"),
                             ("stop", "Stop a job"),
+                            ("requeue", "Requeue a job"),
                         ],
                         max_length=20,
                     ),

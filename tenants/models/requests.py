@@ -15,6 +15,7 @@ class ChangeRequest(models.Model):
         POLICY = "policy", "Write policy"
         SUBMIT = "submit", "Submit a job"
         STOP = "stop", "Stop a job"
+        REQUEUE = "requeue", "Requeue a job"
 
     class State(models.TextChoices):
         PENDING = "pending", "Waiting for approval"

@@ -9,7 +9,7 @@ from federation.models import Cluster, Node
 from scheduling.actions.placing import place_waiting
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import resubmit_workload
-from scheduling.models import Workload
+from scheduling.models import Attempt, Workload
 from tenants.actions.tenants import suspend_tenant
 from tenants.errors import Forbidden, Refused
 from tenants.models import ChangeRequest
@@ -45,6 +45,7 @@ def header(*options):
         ({"script": header("-N3", "--gres=gpu:1")}, "it needs 3 nodes, and there are 2"),
         ({"script": header("-C", "ib")}, "no node meets --constraint=ib"),
         ({"script": header("-w", "elsewhere")}, "--nodelist names elsewhere"),
+        ({"array": "0-50000"}, "an array's indexes must stay below 1001"),
         ({"cpus": 65}, "it needs 65 CPUs on one node"),
         ({"memory": "1T"}, "it needs 1024 GiB on one node, and the largest has 500 GiB"),
         ({"time": "8-0"}, "11520 minutes, and the flexible tier allows 10080"),
@@ -220,5 +221,14 @@ def test_the_burst_ceiling_holds_across_clusters(acme, unscoped):
     held = [acme.submit(gpu_model="l40s"), acme.submit(cluster="hq")]
     assert [(w.cluster, "burst ceiling" in w.reason) for w in held] == [(None, True)] * 2
     cancel_workload(acme.member, on_hq)
+    place_waiting()
+    assert not Workload.objects.filter(unplaced=True).exists()
+
+
+def test_across_clusters_the_ceiling_counts_whole_nodes_and_not_work_that_is_deferred(acme, unscoped):
+    whole_node = header("--exclusive", "--gpus=1")
+    placed = [acme.submit(script=whole_node, cluster=name).cluster for name in ("hq", "hq", "campus")]
+    assert [cluster and cluster.name for cluster in placed] == ["hq", "hq", None]
+    Attempt.objects.update(deferred=True)
     place_waiting()
     assert not Workload.objects.filter(unplaced=True).exists()

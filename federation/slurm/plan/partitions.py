@@ -5,10 +5,11 @@
 
 from federation.slurm import hostlist
 from federation.slurm.plan.steps import Found, Step, listed
-from federation.slurm.records import Partition, Policy
+from federation.slurm.records import PARTITION_AT_REST, Partition, Policy
 from tenants.slurm_names import owned
 
 HEADER = "# Moorage writes this file, and undoes changes to it.\n"
+CLEARED_BY = {"QoS": "", "MaxMemPerCPU": "0", "MaxMemPerNode": "0"}
 REPLACE_FILE = 'umask 022 && cat > "$1.new" && mv -f -- "$1.new" "$1"'
 
 
@@ -42,7 +43,11 @@ def partition_steps(wanted: Policy, found: Found, path: str) -> tuple[list[Step]
     for partition in wanted.partitions:
         name, *settings = _line(partition)
         if existing := ours.pop(partition.name, None):
-            if changed := [setting for setting in settings if setting not in _line(existing)]:
+            changed = [setting for setting in settings if setting not in _line(existing)]
+            changed += [
+                f"{key}={CLEARED_BY.get(key, PARTITION_AT_REST[key])}" for key in existing.restrictions
+            ]
+            if changed:
                 description = f"Set partition {partition.name}: {' '.join(changed)}"
                 steps.append(Step(description, ("scontrol", "update", name, *changed)))
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, tzinfo
 
 from federation.slurm.read import gpus, tres, values
@@ -43,9 +44,19 @@ def read_accounting(text: str, *, columns: Sequence[str] | None = None, zone: tz
     """One job for each run. `columns` stands in for a missing header; `zone` is the clock of ISO times."""
     with reading("its accounting"):
         if columns is None and is_json(text):
-            return [_read_entry(entry) for entry in entries(text, "jobs")]
+            return [_one_size(_read_entry(entry)) for entry in entries(text, "jobs")]
         table = rows(text, needs=("jobid", "state"), columns=columns)
-        return [_read_row(row, zone) for row in table if not _STEP_ID.fullmatch(row["jobid"])]
+        return [_one_size(_read_row(row, zone)) for row in table if not _STEP_ID.fullmatch(row["jobid"])]
+
+
+def _one_size(job: Job) -> Job:
+    """A resized job has a record for each size. The later ones keep its start, and count from it."""
+    if job.state is JobState.RUNNING and job.ended:
+        job = replace(job, state=JobState.RESIZED)
+    if job.started and job.submitted and job.started < job.submitted <= (job.ended or job.submitted):
+        earlier = int((job.submitted - job.started).total_seconds())
+        job = replace(job, started=job.submitted, elapsed_seconds=max(0, job.elapsed_seconds - earlier))
+    return job
 
 
 def _read_row(row: Row, zone: tzinfo) -> Job:

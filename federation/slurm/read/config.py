@@ -5,7 +5,7 @@ import re
 from federation.slurm.errors import Unreadable
 from federation.slurm.read import tres, values
 from federation.slurm.read.answers import Entry, entries, is_json, reading
-from federation.slurm.records import Partition
+from federation.slurm.records import PARTITION_AT_REST, Partition
 
 _SETTING = re.compile(r"^(\w[\w\[\]]*) *= ?(.*)$", re.MULTILINE)
 _VERSION = re.compile(r"^slurm[\w-]* (\d+)\.(\d+)", re.MULTILINE)
@@ -54,6 +54,11 @@ def _read_line(line: str) -> Partition:
         max_minutes=values.minutes(fields["MaxTime"]),
         default_memory_per_cpu_mb=values.count(fields.get("DefMemPerCPU", "")),
         billing_weights=_read_weights(fields.get("TRESBillingWeights", "")),
+        restrictions={
+            name: fields[name]
+            for name, at_rest in PARTITION_AT_REST.items()
+            if fields.get(name, at_rest) != at_rest and (name, fields[name]) != ("MinNodes", "0")
+        },
     )
 
 

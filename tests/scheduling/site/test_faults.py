@@ -9,6 +9,8 @@ from django.utils import timezone
 from scheduling.actions.stopping import cancel_workload
 from scheduling.models import Attempt, Workload
 from scheduling.site.applying import apply_requests
+from tenants.actions.members import set_role
+from tenants.actions.projects import create_project
 from tenants.models import ChangeRequest
 
 
@@ -142,3 +144,27 @@ def test_requests_are_applied_no_faster_than_the_clusters_rate(lab, monkeypatch)
         acme.submit()
     apply_requests(lab.cluster, "submit")
     assert (pauses, len(jobs_of(lab, acme))) == ([1, 1, 0.5], 5)
+
+
+def test_a_job_that_changes_its_account_becomes_the_other_projects(lab):
+    acme = lab.customer(agree=False)
+    other = create_project(lab.staff, acme.tenant, "other", "Other")
+    set_role(lab.staff, other, acme.member.user.email, "member")
+    lab.agree()
+    workload = lab.reach(
+        acme.submit(script="#!/bin/sh\n#SBATCH --begin=now+1hour\ntrue\n"), "queued", "start time"
+    )
+    lab.run("scontrol", "update", f"JobId={workload.slurm_job_id}", f"Account={other.slurm_account}")
+    lab.reach(workload, "cancelled", "moved to another Slurm account")
+    assert Workload.objects.get(ended_at=None).project == other
+
+
+def test_a_job_that_slurm_has_lost_can_be_cancelled_and_holds_up_no_other(lab):
+    acme = lab.customer()
+    real, lost = lab.reach(acme.submit(), "running"), acme.submit()
+    lost.attempts.update(slurm_job_id=999999, sent_at=timezone.now())
+    lab.reach(lost, "unknown")
+    for workload in (lost, real):
+        cancel_workload(acme.member, workload)
+    lab.reach(lost, "cancelled")
+    lab.reach(real, "cancelled")

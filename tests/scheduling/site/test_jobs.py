@@ -5,12 +5,13 @@ import stat
 from pathlib import Path
 
 from django.core import mail
+from django.db.models import Sum
 
 from scheduling.actions.mailing import mail_endings
 from scheduling.actions.policy import set_tier_times
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import resubmit_workload
-from scheduling.models import Workload
+from scheduling.models import Attempt, Workload
 from tenants.models import ChangeRequest
 from tenants.tiers import Tier
 from tests.support.lab import LONG_NAME
@@ -57,6 +58,8 @@ def test_each_way_of_ending_has_its_exit_code_and_cause(lab):
     )
     killed = acme.submit(command="kill -9 $$")
     lost = acme.submit(directory="/nowhere")
+    refused = acme.submit(script="#!/bin/sh\n#SBATCH --tmp=100T\ntrue\n")
+    unopened = acme.submit(script="#!/bin/sh\n#SBATCH --input=/nowhere\ntrue\n")
     cancelled, slow = lab.reach(acme.submit(), "running"), lab.reach(acme.submit(time="1"), "running")
     cancel_workload(acme.member, cancelled)
     lab.run("scontrol", "update", f"JobId={slow.slurm_job_id}", "EndTime=now+1")
@@ -67,6 +70,9 @@ def test_each_way_of_ending_has_its_exit_code_and_cause(lab):
     assert lab.reach(lost, "failed", "/nowhere").cause == "rejected"
     assert lab.reach(cancelled, "cancelled", f"Cancelled by {acme.member}").cause == "cancelled"
     assert lab.reach(slow, "failed", "time limit").cause == "time_limit"
+    assert lab.reach(refused, "failed", "Temporary disk").cause == "rejected"
+    lab.reach(unopened, "failed", "could not launch")
+    assert not Workload.objects.filter(origin="direct").exists()
 
     mail_endings()
     mail_endings()
@@ -166,3 +172,42 @@ exec sbatch "${{rest[@]}}"
         "--container-image=hub#team/torch:2",
         "--container-mounts=/a:/b",
     }
+
+
+def test_a_victim_that_exits_during_its_grace_time_is_preempted_and_runs_again(lab):
+    set_tier_times(lab.staff, Tier.RECLAIMABLE, grace_seconds=600)
+    acme = lab.customer(reserved={"a100": 8})
+
+    def victim(header, body):
+        script = f"#!/bin/bash\n#SBATCH {header}\n{body}\n"
+        return acme.submit(script=script, tier="reclaimable", gpu_model="a100", gpus=1)
+
+    step = "srun sh -c 'echo up; exec sleep 600'"
+    restarted = [
+        victim("-J exits-0", f"{step}; echo done"),
+        victim("--requeue", step),
+        victim("--array=1-2", f"{step}; echo done"),
+        victim("--requeue --signal=B:USR1", "trap 'exit 0' USR1; echo up; sleep 600 & wait"),
+    ]
+    unaware = victim("-J unaware", "echo up; until test -e go; do sleep 0.1; done")
+    lab.until(lambda: Attempt.objects.aggregate(gpus=Sum("gpus_held"))["gpus"] == 6, "every task to run")
+    for workload in (*restarted, unaware):
+        for task in (1, 2) if workload.array else (None,):
+            lab.until(lambda w=workload, t=task: "up" in lab.output(w, task=t), "it to be ready")
+    owner = acme.submit(tier="guaranteed", gpus=8)
+    lab.reach(unaware, "running", "being preempted")
+    Path(unaware.attempts.get().directory, "go").touch()
+    lab.reach(unaware, "succeeded")
+    lab.reach(owner, "running")
+
+    cancel_workload(acme.member, owner)
+    assert [lab.reach(w, "running").attempts.count() for w in restarted] == [2, 1, 1, 1]
+    lab.until(
+        lambda: lab.run("squeue", "-h", "-o", "%T").split() == ["RUNNING"] * 5, "every task to run again"
+    )
+
+
+def test_a_range_of_nodes_starts_within_the_tiers_limit(lab):
+    acme = lab.customer(reserved={"h100": 4})
+    workload = acme.submit(script="#!/bin/sh\n#SBATCH -N 1-2 --gres=gpu:4\ntrue\n", tier="guaranteed")
+    assert "fewest nodes" in lab.reach(workload, "succeeded").notes[0]

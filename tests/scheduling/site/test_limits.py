@@ -180,3 +180,20 @@ def test_a_smaller_commitment_sends_the_newest_direct_job_back_to_the_queue(lab)
     amend_contract(lab.staff, acme.contract, terms(reserved={"h100": 2}, burst=8))
     lab.until(lambda: lab.job(newer).startswith("PENDING"), "the newer job to be requeued")
     assert lab.job(older).startswith("RUNNING")
+
+
+def test_a_smaller_commitment_takes_only_as_many_of_an_arrays_tasks_as_it_must(lab):
+    acme = lab.customer(reserved={"h100": 6})
+    array = acme.submit(tier="guaranteed", gpus=2, array="0-2")
+
+    def tasks():
+        return sorted(lab.run("squeue", "-h", "--array", "-o", "%K %T").splitlines())
+
+    lab.until(lambda: array.attempts.get().gpus_held == 6, "every task to run")
+    for gpus, expected in (
+        (4, ["0 RUNNING", "1 RUNNING", "2 PENDING"]),
+        (3, ["0 RUNNING", "1 PENDING", "2 PENDING"]),
+    ):
+        amend_contract(lab.staff, acme.contract, terms(reserved={"h100": gpus}, burst=8))
+        lab.until(lambda expected=expected: tasks() == expected, expected, tasks)
+    assert lab.reach(array, "running").attempts.get().runs.filter(task=0).count() == 1

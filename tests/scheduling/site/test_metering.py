@@ -36,6 +36,8 @@ def test_the_export_agrees_with_sacct_to_the_second(lab):
         acme, "--gres=gpu:h100:1", command='sleep 2; [ -n "$SLURM_RESTART_COUNT" ] || sleep 600'
     )
     lab.sbatch(acme, "--gpus=3", "--job-name=a|b\nc", command="sleep 2")
+    shrink = "sleep 2; scontrol update JobId=$SLURM_JOB_ID NumNodes=1; sleep 2"
+    shrunk_id = lab.sbatch(acme, "--nodes=2", "--gres=gpu:h100:1", command=shrink)
     spread = acme.submit(command="sleep 2", nodes=2, gpus=4)
     acme.submit(command="sleep 1", gpus=2, array="1-3")
     cpu_only = acme.submit(command="sleep 1", gpus=0, cpus=4)
@@ -53,8 +55,12 @@ def test_the_export_agrees_with_sacct_to_the_second(lab):
     ledger = Counter()
     for row in exported():
         ledger[row.slurm_job_id] += row.quantity if row.meter == "gpu_seconds" else 0
+    # sacct counts the time before the job shrank in both of its records.
+    before, whole = map(int, lab.run("sacct", "-XDnP", "-o", "ElapsedRaw", "-j", str(shrunk_id)).split())
+    assert ledger[shrunk_id] == 2 * before + (whole - before)
+    ledger[shrunk_id] += before
     assert +ledger == gpu_seconds_in_sacct(lab, acme)
-    assert (len(+ledger), Workload.objects.count()) == (7, 6)
+    assert (len(+ledger), Workload.objects.count()) == (8, 7)
     assert [run.state for run in Run.objects.filter(slurm_job_id=requeued_id)] == ["requeued", "completed"]
     (row,) = (row for row in exported() if row.workload == spread.pk)
     assert (row.quantity, row.gpu_model, row.tier) == (4 * (row.end - row.start).seconds, "h100", "flexible")

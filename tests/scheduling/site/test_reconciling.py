@@ -62,6 +62,11 @@ def test_changes_made_by_hand_are_reported_and_put_back(lab):
         "State=DOWN",
     )
     lab.run("scontrol", "delete", "PartitionName=mg_all")
+    restrictions = (
+        "DenyAccounts=x MaxNodes=1 MinNodes=2 PriorityTier=5 PreemptMode=OFF OverSubscribe=EXCLUSIVE"
+    )
+    more = "AllowGroups=daemon QoS=normal MaxMemPerCPU=5 MaxCPUsPerNode=1 RootOnly=YES ReqResv=YES Hidden=YES"
+    lab.run("scontrol", "update", "PartitionName=mg_h100", *restrictions.split(), *more.split())
     Path(lab.driver.access.partitions_file).write_text("# gone\n")
 
     assert any(qos in change for change in lab.agree())

@@ -1,0 +1,80 @@
+"""Endings that Slurm records as something other than what they were."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from signal import SIGKILL
+
+from django.db import transaction
+
+from federation.slurm.driver import Slurm
+from federation.slurm.errors import SlurmError
+from federation.slurm.records import Job, JobState
+from scheduling.actions import states
+from scheduling.actions.stopping import request_requeue
+from scheduling.models import Attempt, Workload
+from scheduling.submission import Submission
+from tenants.access import Actor
+
+INTERRUPTION = Actor(rule="a preempted job runs again, even if it exited during its grace time")
+
+
+def _mark(job: Job) -> list[int]:
+    """Tells one run from another of the same job."""
+    return [job.id, int(job.started.timestamp()) if job.started else 0]
+
+
+def _heard_the_warning(slurm: Slurm, attempt: Attempt, job: Job) -> bool:
+    """It goes to a job that asked for a signal, and otherwise to its steps. Any other job just finished."""
+    submission = attempt.workload.submission
+    options = Submission(**submission).spec().options if submission else ()
+    try:
+        return any(option.startswith("--signal=") for option in options) or slurm.had_steps(job.id)
+    except SlurmError:
+        return True  # running it again is the lesser harm than calling half of it a success
+
+
+def _requeues(attempt: Attempt) -> bool:
+    """A job that was sent straight to Slurm is left as Slurm leaves it."""
+    workload = attempt.workload
+    ours = workload.origin == Workload.Origin.MOORAGE
+    return ours and workload.restart == Workload.Restart.SLURM and not workload.cancelled_by
+
+
+def note_interruptions(slurm: Slurm, attempt: Attempt, jobs: Sequence[Job]) -> None:
+    """A victim that exits during its grace time is FAILED or COMPLETED to Slurm, and isn't requeued."""
+    interrupted = [
+        job
+        for job in jobs
+        if job.preempted and job.state in (JobState.FAILED, JobState.COMPLETED)
+        if _mark(job) not in attempt.interrupted
+        if job.state == JobState.FAILED or _heard_the_warning(slurm, attempt, job)
+    ]
+    if not interrupted:
+        return
+    with transaction.atomic():
+        states.update(attempt, interrupted=[*attempt.interrupted, *map(_mark, interrupted)])
+        if _requeues(attempt):
+            request_requeue(INTERRUPTION, attempt, [job.array_task for job in interrupted])
+
+
+def as_listed(attempt: Attempt, job: Job) -> Job:
+    """What one of the controller's records amounts to."""
+    if not job.state.ended or _mark(job) not in attempt.interrupted:
+        return job
+    if _requeues(attempt):
+        return replace(job, state=JobState.PENDING, reason="Requeueing")
+    return replace(job, state=JobState.PREEMPTED)
+
+
+def as_accounted(slurm: Slurm, attempt: Attempt, run: Job) -> Job:
+    """What one of accounting's records amounts to."""
+    if run.state.ended and _mark(run) in attempt.interrupted:
+        return replace(run, state=JobState.PREEMPTED)
+    killed = run.state == JobState.FAILED and (run.signal == SIGKILL or run.exit_code == 128 + SIGKILL)
+    if killed and attempt.stdout:
+        errors = attempt.log_path("stderr" if attempt.stderr else "stdout", run.array_task, run.id)
+        with suppress(SlurmError):
+            if slurm.ran_out_of_memory(attempt.unix_user, errors):
+                return replace(run, state=JobState.OUT_OF_MEMORY)
+    return run
