@@ -4,6 +4,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -50,7 +51,7 @@ def seconds_to_start(site: Rig, rounds: int, *, preempt: bool) -> dict[str, floa
             if preempt:
                 _fill_with_reclaimable_work(site)
             mark.unlink(missing_ok=True)
-            time.sleep(1 + (phase - time.time()) % 1)
+            time.sleep(0.5 + (phase - time.time() - 0.5) % 1)
             began = time.time()
             submit(script, "guaranteed" if preempt else "flexible")
             wait_for(mark.exists)
@@ -60,8 +61,17 @@ def seconds_to_start(site: Rig, rounds: int, *, preempt: bool) -> dict[str, floa
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def _jobs_submitted(site: Rig) -> int:
+    """The controller's own count. Listing the queue this often would slow what is being measured."""
+    return int(site.slurm("sdiag").partition("Jobs submitted:")[2].split()[0])
+
+
+def _has_received(site: Rig, goal: int) -> bool:
+    return _jobs_submitted(site) >= goal
+
+
 def jobs_a_second(site: Rig, count: int) -> dict[str, float]:
-    """Until the controller lists them all. They don't start, so that starting them takes no one's time."""
+    """Until the controller has them all. They don't start, so that starting them takes no one's time."""
     script = site.folder / "later.sh"
     script.write_text("#!/bin/sh\n#SBATCH --gpus=1 --begin=now+1days\ntrue\n")
     loop = f'for _ in $(seq {count}); do sbatch {ACCOUNT} --partition=mg_h100 "$0"; done'
@@ -76,10 +86,12 @@ def jobs_a_second(site: Rig, count: int) -> dict[str, float]:
     for name, send in ways.items():
         wait_for(lambda: not site.slurm("squeue", "-h", "--states=all"), pause=1)
         time.sleep(3)
-        began = time.monotonic()
+        began, goal = time.monotonic(), _jobs_submitted(site) + count
         send()
-        wait_for(lambda: len(site.slurm("squeue", "-h", "-o", "%i", ACCOUNT).split()) == count, pause=0.25)
+        wait_for(partial(_has_received, site, goal), pause=0.1)
         rates[name] = count / (time.monotonic() - began)
+        if len(site.slurm("squeue", "-h", "-o", "%i", ACCOUNT).split()) != count:
+            raise RuntimeError(f"Not exactly {count} jobs are queued.")
         site.slurm("scancel", ACCOUNT)
     return rates
 

@@ -44,7 +44,7 @@ def wait_for(condition: Callable[[], T | None], pause: float = 0.02, patience: f
 
 
 def moorage(*arguments: str, env: dict[str, str] | None = None, stdin: str = "") -> Any:
-    command = [sys.executable, "-m", "portal.cli", *arguments, "--json"]
+    command: list[str | Path] = [Path(sys.executable).with_name("moorage"), *arguments, "--json"]
     done = subprocess.run(command, env=os.environ | (env or {}), input=stdin, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

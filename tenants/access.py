@@ -6,10 +6,10 @@ from typing import Self
 
 from django.db.models import QuerySet
 from django_scopes import scope, scopes_disabled
-from guardian.shortcuts import get_group_perms, get_objects_for_user
+from guardian.shortcuts import get_group_perms
 
 from tenants.errors import Forbidden, NotFound, Refused
-from tenants.models import Membership, Project, Tenant, User
+from tenants.models import Membership, Project, ProjectGrant, Tenant, User
 
 WHO_MAY = {
     "manage_tenant": "an owner of the tenant",
@@ -80,13 +80,9 @@ class Actor:
         projects = Project.objects.select_related("tenant")
         if self.is_staff:
             return projects
-        return get_objects_for_user(
-            self.user,
-            f"tenants.{permission}",
-            projects.filter(tenant=self.tenant),
-            with_superuser=False,
-            accept_global_perms=False,
-        )
+        # django-guardian's get_objects_for_user builds a costlier query, and this is on every request's path.
+        grants = ProjectGrant.objects.filter(group__user=self.user, permission__codename=permission)
+        return projects.filter(tenant=self.tenant, pk__in=grants.values("content_object"))
 
     def project(self, name: str, tenant: str = "") -> Project:
         """Find a visible project by `slug` or `tenant/slug`."""

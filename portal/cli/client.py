@@ -19,6 +19,11 @@ class Away(click.ClickException):
     """Worth trying again."""
 
 
+def new_key() -> str:
+    """An idempotency key, which makes it safe to send a submission again."""
+    return os.urandom(16).hex()
+
+
 def segment(text: str) -> str:
     """A user's text as one part of a path."""
     if not text.strip("."):

@@ -1,5 +1,6 @@
 """The commands that load Django: Moorage's own processes, and Django's management commands."""
 
+import gc
 import os
 import socket
 import time
@@ -18,6 +19,8 @@ def _load_django() -> None:
         django.setup()
     except ImproperlyConfigured as error:
         raise click.ClickException(f"{error}. The settings are described in docs/settings.md.") from None
+    # What is loaded by now lives for ever. Collections that walk it all stall a request for tens of ms.
+    gc.freeze()
 
 
 def _without_cluster_secrets() -> None:

@@ -1,19 +1,17 @@
 import os
-import secrets
-import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
-from portal.cli.client import Client
+from portal.cli.client import Client, new_key
 from portal.cli.output import json_option, print_json, print_notes, print_table
 from portal.cli.workloads import follow_output, print_workload
 
 
 def _read_script(path: str) -> str:
     try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with click.open_file(path, "rb") as file:
+            data = file.read()
     except OSError as error:
         raise click.ClickException(f"{path}: {error.strerror}. To run a command, use --command.") from None
     if data.isascii() and b"\0" not in data:
@@ -77,12 +75,15 @@ def submit(
     body = {name: value for name, value in options.items() if value is not None}
     body["environment"] = _environment(env)
     if script is not None:
-        body |= {"script": _read_script(script), "default_name": "" if script == "-" else Path(script).name}
+        body |= {
+            "script": _read_script(script),
+            "default_name": "" if script == "-" else os.path.basename(script),
+        }
     client = Client()
     if dry_run:
         workload = client.post("workloads/dry-run/", body)
     else:
-        workload = client.post("workloads/", body, key=idempotency_key or secrets.token_hex(16))
+        workload = client.post("workloads/", body, key=idempotency_key or new_key())
 
     if follow and not dry_run:
         print_notes(() if as_json else [*workload["notes"], f"This is workload {workload['id']}."])

@@ -1,11 +1,10 @@
-import secrets
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
-from portal.cli.client import Away, Client, segment
+from portal.cli.client import Away, Client, new_key, segment
 from portal.cli.output import json_option, print_fields, print_json, print_notes, print_table, show_rows
 
 FIELDS = ("id", "name", "project", "tier", "state", "reason", "cause", "exit_code", "cluster", "slurm_job_id")
@@ -98,7 +97,7 @@ def cancel(workload_id: str, as_json: bool) -> None:
 @json_option
 def resubmit(workload_id: str, as_json: bool) -> None:
     """Make a new workload from the same request."""
-    _show(Client().post(f"workloads/{segment(workload_id)}/resubmit/", key=secrets.token_hex(16)), as_json)
+    _show(Client().post(f"workloads/{segment(workload_id)}/resubmit/", key=new_key()), as_json)
 
 
 @workload.command()

@@ -183,7 +183,7 @@ def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) 
         silence.extend(outcome for outcome in outcomes if isinstance(outcome, Unreachable))
         return {attempt.pk: outcome for (attempt, _), outcome in zip(jobs, outcomes, strict=True)}
 
-    # One thread keeps sbatch busy, in order, while this one records what came of the call before.
-    with ThreadPoolExecutor(1) as sender:
+    # sbatch spends half its time waiting, so two run at once while this thread records what came of them.
+    with ThreadPoolExecutor(2) as sender:
         for outcomes in sender.map(send, calls):
             _record(cluster, requests, outcomes)
