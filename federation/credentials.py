@@ -9,6 +9,7 @@ from federation.slurm.access import Access
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import Unreachable
 from federation.slurm.shell import LocalShell
+from federation.slurm.ssh import SshShell
 
 
 def connect(cluster: Cluster) -> Slurm:
@@ -19,4 +20,5 @@ def connect(cluster: Cluster) -> Slurm:
         access = Access.from_json(path.read_text())
     except (OSError, ValueError) as error:
         raise Unreachable(f"The access file {path} can't be used: {error}") from error
-    return Slurm(cluster.name, access, LocalShell(access), timeout=settings.SLURM_TIMEOUT)
+    shell = SshShell(access) if access.ssh_host else LocalShell(access)
+    return Slurm(cluster.name, access, shell, timeout=settings.SLURM_TIMEOUT)

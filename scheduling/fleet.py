@@ -89,6 +89,7 @@ class Fleet:
                 nodes=tuple(map(_view, members)),
                 weights=weights_of(members if model else nodes),
                 online=cluster.online,
+                closed="" if cluster.membership == Cluster.Membership.OPEN else cluster.membership,
                 pyxis=cluster.pyxis,
                 max_array_size=cluster.max_array_size,
                 spare_gpus=max(0, idle - waiting[cluster.name, model] // UNITS_PER_GPU),

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import connection
 from redis import Redis, RedisError
 
+from federation.models import Cluster
 from federation.slurm.logs import LogPiece
 from scheduling import queues
 from scheduling.models import Attempt, Workload
@@ -50,6 +51,8 @@ def answer(reply_to: str, piece: LogPiece | None, error: str = "", *, lasting: b
 
 def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: int) -> LogPiece:
     away = f"{attempt.cluster} is not answering, so the output can't be read just now."
+    if attempt.cluster.membership == Cluster.Membership.REMOVED:
+        raise Refused(f"The output is on {attempt.cluster}, which has been removed.")
     if not attempt.cluster.online:
         raise Unavailable(away)
     reply_to = secrets.token_hex(16)

@@ -14,6 +14,7 @@ from federation.models import Cluster
 from federation.slurm.errors import Rejected, SlurmError
 from scheduling import output, queues
 from scheduling.actions.mailing import mail_endings
+from scheduling.actions.membership import recall_from_draining_clusters
 from scheduling.actions.placing import place_waiting
 from scheduling.actions.states import doubt_work_on_silent_clusters
 from scheduling.actions.stopping import cancel_unentitled_work, evict_over_commitment
@@ -49,25 +50,29 @@ def sweep() -> None:
     doubt_work_on_silent_clusters()
     cancel_unentitled_work()
     evict_over_commitment()
+    recall_from_draining_clusters()
     place_waiting()
 
 
 @shared_task(name=queues.WATCH_CLUSTER)
 @scopes_disabled()
 def watch_cluster(cluster: str) -> None:
-    watching.watch_cluster(Cluster.objects.get(name=cluster))
+    if member := Cluster.objects.filter(name=cluster).first():
+        watching.watch_cluster(member)
 
 
 @shared_task(name=queues.APPLY_REQUESTS)
 @scopes_disabled()
 def apply_requests(cluster: str, kind: str) -> None:
-    applying.apply_requests(Cluster.objects.get(name=cluster), kind)
+    if member := Cluster.objects.filter(name=cluster).first():
+        applying.apply_requests(member, kind)
 
 
 @shared_task(name=queues.INSPECT_POLICY)
 @scopes_disabled()
 def inspect_policy(cluster: str) -> None:
-    applying.inspect_policy(Cluster.objects.get(name=cluster))
+    if member := Cluster.objects.filter(name=cluster).first():
+        applying.inspect_policy(member)
 
 
 @shared_task(name=queues.READ_OUTPUT)

@@ -7,6 +7,7 @@ from django_scopes import scopes_disabled
 
 from tests.support import stack
 from tests.support.sandbox import running_sandbox
+from tests.support.sshd import running_sshd
 from tests.support.world import World, add_cluster
 
 pytest.register_assert_rewrite("tests.support.lab")
@@ -78,12 +79,18 @@ def slurm():
         yield clusters
 
 
+@pytest.fixture(scope="session")
+def sshd():
+    with running_sshd() as running:
+        yield running
+
+
 @pytest.fixture
-def lab(db, slurm, unscoped, settings, tmp_path):
-    """The cluster `lab`, joined, with this test in the part of the workers."""
+def lab(db, slurm, sshd, unscoped, settings, tmp_path):
+    """The cluster `lab`, joined over SSH, with this test in the part of the workers."""
     cache.clear()
     settings.SECRETS_DIR = str(tmp_path)
-    with Lab(slurm, tmp_path) as joined:
+    with Lab(slurm, tmp_path, sshd.access) as joined:
         yield joined
 
 

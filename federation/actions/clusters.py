@@ -1,10 +1,11 @@
 from django.db import transaction
 
 from federation.models import Cluster
-from federation.signals import cluster_reshaped
+from federation.models.clusters import MOST_CLUSTERS
+from federation.signals import cluster_reshaped, fleet_changed
 from tenants.access import Actor
 from tenants.actions import audit
-from tenants.errors import Conflict, NotFound
+from tenants.errors import Conflict, NotFound, Refused
 from tenants.locks import lock_until_commit
 
 
@@ -24,7 +25,11 @@ def join_cluster(actor: Actor, name: str, **settings: object) -> Cluster:
     changed = audit.assign(cluster, {"name": name, **settings})
     lock_until_commit("clusters")
     if Cluster.objects.filter(name=name).exists():
-        raise Conflict(f"There is already a cluster {name!r}.")
+        raise Conflict(f"There is already a cluster {name!r}.", "name")
+    if Cluster.objects.count() >= MOST_CLUSTERS:
+        raise Conflict(f"A federation has at most {MOST_CLUSTERS} clusters. Remove one first.")
+    # One that was removed comes back as new, and keeps its history.
+    cluster.pk = Cluster.including_removed.filter(name=name).values_list("pk", flat=True).first()
     cluster.save()
     audit.record(actor, "cluster.join", cluster, None, **changed)
     return cluster
@@ -40,3 +45,44 @@ def update_cluster(actor: Actor, cluster: Cluster, **settings: object) -> list[s
         audit.record(actor, "cluster.update", cluster, None, **changed)
         cluster_reshaped.send(Cluster, actor=actor, cluster=cluster, reason=f"Cluster {cluster} was edited")
     return list(changed)
+
+
+@transaction.atomic
+def set_membership(actor: Actor, cluster: Cluster, membership: Cluster.Membership, reason: str) -> None:
+    actor.require_staff()
+    if not reason.strip():
+        raise Refused("Give a reason: it goes in the audit log.", "reason")
+    changed = (
+        Cluster.objects.filter(pk=cluster.pk).exclude(membership=membership).update(membership=membership)
+    )
+    cluster.refresh_from_db(fields=["membership"])
+    if not changed:
+        raise Conflict(f"{cluster} is already {cluster.membership}.")
+    audit.record(actor, f"cluster.{membership}", cluster, None, reason=reason)
+    fleet_changed.send(Cluster, cluster=cluster)
+    cluster_reshaped.send(
+        Cluster, actor=actor, cluster=cluster, reason=f"{cluster} is {membership}: {reason}"
+    )
+
+
+def cordon_cluster(actor: Actor, cluster: Cluster, reason: str) -> None:
+    """Moorage sends it nothing new. What it has goes on, and so does plain sbatch."""
+    set_membership(actor, cluster, Cluster.Membership.CORDONED, reason)
+
+
+def drain_cluster(actor: Actor, cluster: Cluster, reason: str) -> None:
+    """Plain sbatch is refused too, and waiting work goes elsewhere where it can. Running work finishes."""
+    set_membership(actor, cluster, Cluster.Membership.DRAINING, reason)
+
+
+def reopen_cluster(actor: Actor, cluster: Cluster, reason: str) -> None:
+    set_membership(actor, cluster, Cluster.Membership.OPEN, reason)
+
+
+def forget_cluster(actor: Actor, cluster: Cluster) -> None:
+    """The last step of `scheduling.actions.membership.remove_cluster`, in whose transaction it runs."""
+    cluster.membership, cluster.state = Cluster.Membership.REMOVED, Cluster.State.LOST
+    cluster.save(update_fields=["membership", "state"])
+    cluster.nodes.all().delete()
+    audit.record(actor, "cluster.removed", cluster, None)
+    fleet_changed.send(Cluster, cluster=cluster)

@@ -44,6 +44,8 @@ def record_survey(cluster: Cluster, survey: Survey) -> None:
 
 @transaction.atomic
 def record_nodes(cluster: Cluster, nodes: Sequence[records.Node]) -> None:
+    if not Cluster.objects.select_for_update(no_key=True).filter(pk=cluster.pk).exists():
+        return  # it was removed while it was being asked
     known = {node.name: node for node in cluster.nodes.all()}
     changed: set[str] = set()
     for node in nodes:

@@ -14,7 +14,7 @@ from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import bullets, link, list_url, state_column, time_column
 
 SETTINGS = ["name", "description", "secret", "policy_approval", "requests_per_second"]
-HEALTH = ["status", "seen", "last_error", "lacks", "size", "slurm_version", "pyxis"]
+HEALTH = ["status", "membership", "seen", "last_error", "lacks", "size", "slurm_version", "pyxis"]
 NOT_SURVEYED = "Not known yet"
 
 
@@ -25,7 +25,16 @@ class ClusterForm(ActionForm):
 
 class ClusterAdmin(ActionAdmin):
     form = ClusterForm
-    list_display = ["name", "status", "size", "slurm_version", "configured", "policy_approval", "seen"]
+    list_display = [
+        "name",
+        "status",
+        "membership",
+        "size",
+        "slurm_version",
+        "configured",
+        "policy_approval",
+        "seen",
+    ]
     list_filter = ["state"]
     search_fields = ["name", "description"]
     ordering = ["id"]

@@ -17,7 +17,7 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
 
     class Meta:
         model = Cluster
-        fields = ["name", "description", "state", "gpus", "gpus_busy", "gpu_models", "pyxis"]
+        fields = ["name", "description", "state", "membership", "gpus", "gpus_busy", "gpu_models", "pyxis"]
 
     def get_gpus(self, cluster: Cluster) -> int:
         return sum(node.gpus for node in cluster.nodes.all())
@@ -41,7 +41,7 @@ class StaffClusterSerializer(ClusterSerializer):
 
 
 class Clusters(Door, ReadOnlyModelViewSet[Cluster]):
-    """Staff also get each cluster's release, what its slurm.conf lacks, and its last error."""
+    """`scheduling.api.membership` adds the routes that change a cluster's membership."""
 
     queryset = Cluster.objects.none()
     lookup_field = "name"

@@ -63,6 +63,21 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "membership",
+                    models.CharField(
+                        choices=[
+                            ("open", "Open"),
+                            ("cordoned", "Cordoned"),
+                            ("draining", "Draining"),
+                            ("leaving", "Leaving"),
+                            ("removed", "Removed"),
+                        ],
+                        default="open",
+                        editable=False,
+                        max_length=10,
+                    ),
+                ),
+                (
                     "state",
                     models.CharField(
                         choices=[("online", "Online"), ("suspect", "Suspect"), ("lost", "Lost")],

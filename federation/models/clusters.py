@@ -1,10 +1,28 @@
+from typing import ClassVar
+
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
 
 from tenants.models.names import validate_slug
 
+MOST_CLUSTERS = 16
+
+
+class Members(models.Manager["Cluster"]):
+    """A removed cluster keeps its row, for the workloads that ran on it, and is otherwise gone."""
+
+    def get_queryset(self) -> models.QuerySet["Cluster"]:
+        return super().get_queryset().exclude(membership=Cluster.Membership.REMOVED)
+
 
 class Cluster(models.Model):
+    class Membership(models.TextChoices):
+        OPEN = "open"
+        CORDONED = "cordoned"
+        DRAINING = "draining"
+        LEAVING = "leaving"
+        REMOVED = "removed"
+
     class State(models.TextChoices):
         ONLINE = "online"
         SUSPECT = "suspect"
@@ -35,6 +53,7 @@ class Cluster(models.Model):
         help_text="The most change requests that its site worker applies in a second.",
     )
 
+    membership = models.CharField(max_length=10, choices=Membership, default=Membership.OPEN, editable=False)
     state = models.CharField(max_length=10, choices=State, default=State.SUSPECT, editable=False)
     last_seen_at = models.DateTimeField(null=True, editable=False)
     last_error = models.TextField(blank=True, editable=False)
@@ -43,6 +62,9 @@ class Cluster(models.Model):
     pyxis = models.BooleanField("Pyxis", default=False, editable=False)
     max_array_size = models.PositiveIntegerField(default=1001, editable=False)
     missing_settings = models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks.")
+
+    objects: ClassVar[Members] = Members()
+    including_removed: ClassVar[models.Manager["Cluster"]] = models.Manager()
 
     class Meta:
         ordering = ["id"]
@@ -53,3 +75,7 @@ class Cluster(models.Model):
     @property
     def online(self) -> bool:
         return self.state == self.State.ONLINE
+
+    @property
+    def takes_work(self) -> bool:
+        return self.online and self.membership == self.Membership.OPEN

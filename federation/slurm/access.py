@@ -1,6 +1,9 @@
 import json
+import re
 from dataclasses import MISSING, dataclass, fields
 from typing import Self
+
+HOST_KEY = re.compile(r"(ssh|ecdsa)-[\w-]+ [A-Za-z0-9+/]+=*( [^\n]*)?\n?")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,6 +19,20 @@ class Access:
     wrapper: str = "/usr/local/libexec/moorage-as-user"
     shared_user: str = ""  # runs everyone's jobs as the site worker's own user, with no sudo
     login_environment: bool = True  # gives jobs what a login shell sets up, such as `module`
+    # Without a host, commands run where the site worker does.
+    ssh_host: str = ""
+    ssh_port: int = 22
+    ssh_user: str = "moorage"
+    ssh_key: str = ""  # the private key's file
+    ssh_host_key: str = ""  # as in the host's .pub file
+
+    def __post_init__(self) -> None:
+        if self.ssh_host and not self.ssh_key:
+            raise ValueError("ssh_host needs ssh_key, the file of a private key")
+        if self.ssh_host and not HOST_KEY.fullmatch(self.ssh_host_key):
+            raise ValueError(
+                "ssh_host needs ssh_host_key, the line in the host's /etc/ssh/ssh_host_*_key.pub"
+            )
 
     @classmethod
     def from_json(cls, text: str) -> Self:

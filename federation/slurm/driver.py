@@ -105,9 +105,11 @@ class Slurm:
         ids = self._ask("sacct", *listing, f"--jobs={job_id}").split()
         return any(step.removeprefix(f"{job_id}.").isdecimal() for step in ids if "." in step)
 
-    def cancel(self, account: str, jobs: Collection[str]) -> None:
+    def cancel(self, account: str, jobs: Collection[str], *, only_waiting: bool = False) -> None:
         """Naming the account keeps a reused job id from hitting somebody else."""
-        reply = self._run("scancel", "--quiet", f"--account={account}", *jobs)
+        reply = self._run(
+            "scancel", "--quiet", f"--account={account}", *["--state=PENDING"] * only_waiting, *jobs
+        )
         # It fails without a word when one of the jobs is no longer there.
         if reply.status and reply.errors.strip():
             raise Unreachable(f"scancel: {complaint(reply.errors)}")
@@ -131,7 +133,9 @@ class Slurm:
 
     def _as_user(self, user: str, request: dict[str, object], timeout: float) -> list[dict[str, Any]]:
         argv: tuple[str, ...]
-        if self.access.shared_user:
+        if self.access.shared_user and self.access.ssh_host:
+            argv = (self.access.wrapper,)
+        elif self.access.shared_user:
             argv = (sys.executable, "-I", "-S", str(WRAPPER_SOURCE))
         elif user in self.people([user]):
             argv = ("sudo", "--non-interactive", f"--user={user}", "--", self.access.wrapper)

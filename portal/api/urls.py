@@ -2,9 +2,9 @@ from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
-from federation.api.clusters import Clusters
 from portal.api.site import SiteFile
 from scheduling.api.contracts import Contracts, Offboarding
+from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.workloads import Workloads
 from tenants.api.projects import Projects
 from tenants.api.records import AuditLog, ChangeRequests
@@ -16,7 +16,7 @@ app_name = "api"
 
 router = SimpleRouter()
 router.register("audit", AuditLog, "audit")
-router.register("clusters", Clusters, "cluster")
+router.register("clusters", ClustersWithMembership, "cluster")
 router.register("contracts", Contracts, "contract")
 router.register("projects", Projects, "project")
 router.register("requests", ChangeRequests, "request")

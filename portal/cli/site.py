@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from portal.cli.client import Client
+from portal.cli.client import Client, segment
 from portal.cli.output import json_option, plain, print_json, print_notes, show_row, show_rows
 
 REQUEST_FIELDS = ("id", "kind", "cluster", "state", "requester", "reason", "approver", "rule", "result")
@@ -57,7 +57,29 @@ def list_clusters(as_json: bool) -> None:
     for row in () if as_json else rows:
         row["models"] = ", ".join(f"{count} {model}" for model, count in row["gpu_models"].items())
         print_notes(f"{row['name']}'s slurm.conf lacks {line}" for line in row.get("missing_settings", ()))
-    show_rows(rows, ("name", "state", "gpus", "gpus_busy", "models"), as_json)
+    show_rows(rows, ("name", "state", "membership", "gpus", "gpus_busy", "models"), as_json)
+
+
+def _membership_command(verb: str, summary: str) -> click.Command:
+    @cluster.command(verb, help=summary)
+    @click.argument("name")
+    @click.option("--reason", required=True, help="For the audit log.")
+    @json_option
+    def command(name: str, as_json: bool, **body: object) -> None:
+        row = Client().post(f"clusters/{segment(name)}/{verb}/", body)
+        show_row(row, ("name", "state", "membership"), as_json)
+
+    return command
+
+
+_membership_command("cordon", "Send it nothing new (staff).")
+_membership_command("drain", "Refuse plain sbatch too, and send waiting work elsewhere (staff).")
+_membership_command("reopen", "End a cordon or a drain (staff).")
+_membership_command(
+    "remove", "Take Moorage's policy off a drained cluster, and forget it (staff)."
+).params.append(
+    click.Option(["--force"], is_flag=True, help="For a lost cluster: fail its work, and forget it at once.")
+)
 
 
 @click.group()
@@ -67,7 +89,7 @@ def request() -> None:
 
 @request.command("list")
 @click.option("--state", help="Such as pending or failed.")
-@click.option("--kind", help="policy, submit, stop or requeue.")
+@click.option("--kind", help="policy, submit, stop, requeue or recall.")
 @json_option
 def list_requests(state: str | None, kind: str | None, as_json: bool) -> None:
     """Newest first."""

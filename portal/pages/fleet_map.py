@@ -40,6 +40,7 @@ class MapCluster:
     name: str
     description: str
     state: str
+    membership: str
     nodes: tuple[MapNode, ...]
 
     @property
@@ -72,4 +73,7 @@ def fleet_map(actor: Actor) -> list[MapCluster]:
         nodes[node.cluster_id].append(
             MapNode(node.pk, node.name, node.state, node.gpu_model, node.cpus, gpus)
         )
-    return [MapCluster(c.name, c.description, c.state, tuple(nodes[c.pk])) for c in Cluster.objects.all()]
+    return [
+        MapCluster(c.name, c.description, c.state, c.membership, tuple(nodes[c.pk]))
+        for c in Cluster.objects.all()
+    ]

@@ -19,12 +19,15 @@ from tenants.locks import lock_until_commit
 from tenants.models import Contract, Tenant
 
 CAPACITY_LOCK = "the fleet's capacity"
+ON_THE_WAY_OUT = (Cluster.Membership.DRAINING, Cluster.Membership.LEAVING)
 ADMISSION_TERMS = frozenset({"starts", "ends", "reserved"})
 
 
 def sellable_gpus(gpu_model: str) -> dict[str, int]:
     """By cluster. Only GPUs that can be taken back from every other job count."""
-    nodes = Node.objects.filter(gpu_model=gpu_model, shared=False, cluster__missing_settings=[])
+    nodes = Node.objects.filter(gpu_model=gpu_model, shared=False, cluster__missing_settings=[]).exclude(
+        cluster__membership__in=ON_THE_WAY_OUT
+    )
     return dict(nodes.values_list("cluster__name").annotate(total=Sum("gpus")).order_by("cluster_id"))
 
 
@@ -38,7 +41,9 @@ def _refusal(contract: Contract, errors: list[Oversold]) -> Conflict:
     for model in dict.fromkeys(error.wanted.gpu_model for error in errors):
         message += f" The fleet has {sum(sellable_gpus(model).values())} {model} that can be reserved."
     for cluster in Cluster.objects.all():
-        if cluster.missing_settings:
+        if cluster.membership in ON_THE_WAY_OUT:
+            message += f" {cluster} doesn't count while it is {cluster.membership}."
+        elif cluster.missing_settings:
             message += (
                 f" {cluster} doesn't count until its slurm.conf has {' '.join(cluster.missing_settings)}."
             )

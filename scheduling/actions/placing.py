@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import Max
 from django.utils import timezone
 
+from federation.models import Cluster
 from scheduling.actions import states
 from scheduling.actions.drafting import need_of
 from scheduling.fleet import Fleet
@@ -73,7 +74,8 @@ def decide(
     # A dependent job most likely reads what its parent wrote, so it follows where it can.
     if not need.cluster and dependencies and (home := dependencies[0].parent.cluster):
         beside_parent = fleet.choose(tenant, replace(need, cluster=home.name))
-        choice = beside_parent if beside_parent.possible else choice
+        staying = home.membership in (Cluster.Membership.OPEN, Cluster.Membership.CORDONED)
+        choice = beside_parent if beside_parent.possible and staying else choice
     if choice.chosen is None:
         workload.reason = choice.reason
         return None

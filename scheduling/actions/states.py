@@ -90,6 +90,13 @@ def end_attempt(attempt: Attempt, cause: str, reason: str, **details: object) ->
     workload = attempt.workload
     if cause == Cause.CANCELLED and attempt.evicted and not workload.cancelled_by:
         cause, reason = Cause.PREEMPTED, "It was stopped because the contract no longer reserves its GPUs."
+    recalled = (
+        cause == Cause.CANCELLED
+        and attempt.recalled
+        and not (attempt.started_at or details.get("started_at"))
+    )
+    if recalled:
+        reason = f"It was taken back from {workload.cluster} before it started."
     state = Attempt.State.PREEMPTED if cause == Cause.PREEMPTED else ENDINGS.get(cause, Attempt.State.FAILED)
     details = {"ended_at": timezone.now(), "held": {}, "gpus_held": 0} | details
     update(attempt, state=state.value, cause=cause, reason=reason, **details)
@@ -97,6 +104,16 @@ def end_attempt(attempt: Attempt, cause: str, reason: str, **details: object) ->
 
     if cause and workload.cancelled_by:
         cause, reason = Cause.CANCELLED, f"Cancelled by {workload.cancelled_by}."
+    elif recalled:
+        update(
+            workload,
+            state=Workload.State.QUEUED,
+            unplaced=True,
+            cluster=None,
+            slurm_job_id=None,
+            reason=reason,
+        )
+        return
     elif _restarts(attempt):
         # Its folder and its log are on this cluster.
         waiting = {"state": Workload.State.QUEUED, "unplaced": True, "slurm_job_id": None}

@@ -45,6 +45,11 @@ def request_requeue(rule: Actor, attempt: Attempt, tasks: Sequence[int | None]) 
     _request(rule, ChangeRequest.Kind.REQUEUE, attempt, f"Requeue workload {attempt.workload_id}", jobs)
 
 
+def request_recall(rule: Actor, attempt: Attempt) -> None:
+    """Take a job out of Slurm's queue, unless it has started by then."""
+    _request(rule, ChangeRequest.Kind.RECALL, attempt, f"Recall workload {attempt.workload_id}")
+
+
 def may_cancel(actor: Actor, workload: Workload) -> bool:
     own = actor.user is not None and workload.user_id == actor.user.pk
     return own or actor.can("manage_project", workload.project)

@@ -209,6 +209,7 @@ class Migration(migrations.Migration):
                             ("cancelled", "Cancelled"),
                             ("rejected", "Rejected"),
                             ("dependency", "Dependency"),
+                            ("cluster_removed", "Cluster Removed"),
                         ],
                         max_length=20,
                     ),
@@ -291,6 +292,12 @@ class Migration(migrations.Migration):
                     models.BooleanField(default=False, help_text="Moorage is stopping it to free its GPUs."),
                 ),
                 (
+                    "recalled",
+                    models.BooleanField(
+                        default=False, help_text="Moorage is taking it back to place it elsewhere."
+                    ),
+                ),
+                (
                     "state",
                     models.CharField(
                         choices=[
@@ -327,6 +334,7 @@ class Migration(migrations.Migration):
                             ("cancelled", "Cancelled"),
                             ("rejected", "Rejected"),
                             ("dependency", "Dependency"),
+                            ("cluster_removed", "Cluster Removed"),
                         ],
                         max_length=20,
                     ),

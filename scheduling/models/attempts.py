@@ -34,6 +34,9 @@ class Attempt(models.Model):
     )
     sent_at = models.DateTimeField(null=True, blank=True, help_text="From then on, Slurm may have the job.")
     evicted = models.BooleanField(default=False, help_text="Moorage is stopping it to free its GPUs.")
+    recalled = models.BooleanField(
+        default=False, help_text="Moorage is taking it back to place it elsewhere."
+    )
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     reason = models.TextField(blank=True)

@@ -28,6 +28,7 @@ class Cause(models.TextChoices):
     CANCELLED = "cancelled"
     REJECTED = "rejected"
     DEPENDENCY = "dependency"
+    CLUSTER_REMOVED = "cluster_removed"
 
 
 class Workload(models.Model):

@@ -61,8 +61,10 @@ def judge(need: Need, allowance: Allowance, pool: Pool) -> Verdict:
     found = fit(need, pool)
     units = found.units * need.tasks_at_once
     obstacle, room = found.obstacle, pool.spare_gpus
-    # Naming a cluster binds at once, whatever its state.
+    # Naming a cluster binds at once, even while it is away.
     hold = "" if pool.online or need.cluster else f"waiting for {pool.cluster} to come back"
+    if pool.closed:
+        hold = f"waiting for {pool.cluster}, which is {pool.closed}"
     if need.tier == Tier.GUARANTEED:
         committed = allowance.committed.get(place, 0)
         limit = f"the contract reserves {committed} there"

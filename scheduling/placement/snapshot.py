@@ -26,6 +26,7 @@ class Pool:
     nodes: tuple[NodeView, ...]
     weights: Weights
     online: bool = True
+    closed: str = ""  # such as "cordoned"
     pyxis: bool = False
     max_array_size: int = 1001
     spare_gpus: int = 0  # idle, less what the jobs that already wait here will take

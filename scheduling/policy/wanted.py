@@ -12,6 +12,7 @@ from tenants.tiers import Tier
 # A contract's priority, from 0 to 100, never lifts a job past a stronger tier.
 BASE_PRIORITY = {Tier.GUARANTEED: 1000, Tier.FLEXIBLE: 500, Tier.RECLAIMABLE: 1}
 CLOSED_ACCOUNT = {"GrpJobs": "0", "GrpSubmit": "0"}
+NO_SUBMISSIONS = {"GrpSubmit": "0"}
 CLOSED_USER = {"MaxJobs": "0", "MaxSubmit": "0"}
 
 
@@ -36,6 +37,7 @@ class ProjectAccess:
 class Entitlement:
     tenant: str
     open: bool
+    may_submit: bool = True  # if not, what is already queued still runs
     burst: int
     priority: int
     committed: Mapping[str, int]  # by model; 0 keeps the QOS of a commitment that has ended or not begun
@@ -78,7 +80,8 @@ def _associations(cluster: str, t: Entitlement, partitions: Sequence[Partition])
         return Association(account=account, qos=allowed, default_qos=default, limits=dict(limits), **place)
 
     top = names.tenant_account(t.tenant)
-    yield association(top, {} if t.open else CLOSED_ACCOUNT, parent="root")
+    limits = {} if t.may_submit else NO_SUBMISSIONS
+    yield association(top, limits if t.open else CLOSED_ACCOUNT, parent="root")
     for project in t.projects:
         account = names.project_account(t.tenant, project.slug)
         yield association(account, {}, parent=top)

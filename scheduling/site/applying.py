@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from federation.credentials import connect
 from federation.models import Cluster
@@ -24,6 +25,7 @@ APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]
     Kind.SUBMIT: submit_jobs,
     Kind.STOP: stop_jobs,
     Kind.REQUEUE: requeue_jobs,
+    Kind.RECALL: partial(stop_jobs, only_waiting=True),
 }
 
 

@@ -75,6 +75,7 @@ def entitlements_on(
         Entitlement(
             tenant=tenant.slug,
             open=not standing[tenant.pk].closed_because,
+            may_submit=cluster.membership != Cluster.Membership.DRAINING,
             burst=standing[tenant.pk].burst,
             priority=standing[tenant.pk].priority,
             committed=committed[tenant.pk],

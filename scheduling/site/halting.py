@@ -27,14 +27,16 @@ def _open_attempts(cluster: Cluster, batch: Sequence[ChangeRequest]) -> dict[Cha
     return found
 
 
-def stop_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
+def stop_jobs(
+    cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest], *, only_waiting: bool = False
+) -> None:
     by_account: dict[str, dict[ChangeRequest, str]] = defaultdict(dict)
     for request, attempt in _open_attempts(cluster, batch).items():
         by_account[attempt.workload.project.slurm_account][request] = attempt.job_name(None)
     for account, jobs in by_account.items():
-        slurm.cancel(account, set(jobs.values()))
+        slurm.cancel(account, set(jobs.values()), only_waiting=only_waiting)
         for request, job in jobs.items():
-            finish_request(request, f"Cancelled Slurm job {job}")
+            finish_request(request, f"Cancelled Slurm job {job}" + ", if it was waiting" * only_waiting)
 
 
 def requeue_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:

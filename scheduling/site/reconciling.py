@@ -13,6 +13,8 @@ from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import Rejected, Unreachable
 from federation.slurm.plan import Step, plan
+from federation.slurm.records import Policy
+from scheduling.actions.membership import finish_removal
 from scheduling.actions.policy import request_policy
 from scheduling.fleet import tier_times
 from scheduling.models import ClusterPolicy
@@ -51,11 +53,21 @@ def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
     wanted = wanted_policy(
         cluster.name, machines, entitled.tenants, tier_times(), site_has_default=site_has_default
     )
+    if cluster.membership == Cluster.Membership.LEAVING:
+        wanted = Policy()
     digest = hashlib.sha256(json.dumps(asdict(wanted), default=sorted, sort_keys=True).encode()).hexdigest()
     steps = plan(cluster.name, wanted, found, slurm.access.partitions_file)
     agreed = {} if steps else {"digest": digest, "agreed_at": timezone.now()}
     ClusterPolicy.objects.update_or_create(cluster=cluster, defaults={"waiting": entitled.waiting, **agreed})
     return Comparison(steps, digest)
+
+
+def _let_leave(cluster: Cluster) -> None:
+    """Call it once the cluster agrees. Staff may have reopened it since it was compared."""
+    leaving = Cluster.Membership.LEAVING
+    still = Cluster.objects.select_for_update(no_key=True).filter(pk=cluster.pk, membership=leaving)
+    if cluster.membership == leaving and still.first():
+        finish_removal(RECONCILER, cluster)
 
 
 def check_policy(cluster: Cluster, slurm: Slurm) -> None:
@@ -70,6 +82,7 @@ def check_policy(cluster: Cluster, slurm: Slurm) -> None:
         if not comparison.steps:
             nothing = {"rule": "Nothing needs to change", "result": "The cluster already agrees"}
             still_pending.update(state=ChangeRequest.State.APPLIED, finished_at=timezone.now(), **nothing)
+            _let_leave(cluster)
         elif pending:
             still_pending.update(changes=comparison.changes)
         elif not requests.filter(state__in=ChangeRequest.OPEN).exists():
@@ -128,6 +141,7 @@ def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest])
             _finish(batch, done, f"The cluster still differs.\n{left}", failed=True)
         else:
             _finish(batch, done, "The cluster agrees", failed=False)
+            _let_leave(cluster)
 
 
 def _finish(batch: Sequence[ChangeRequest], done: list[str], result: str, *, failed: bool) -> None:

@@ -123,6 +123,8 @@ def watch_cluster(cluster: Cluster) -> None:
         if not held:
             return
         cluster.refresh_from_db()
+        if cluster.membership == Cluster.Membership.REMOVED:
+            return
         began = time.monotonic()
         try:
             _look(cluster)

@@ -415,6 +415,7 @@ class Migration(migrations.Migration):
                             ("submit", "Submit a job"),
                             ("stop", "Stop a job"),
                             ("requeue", "Requeue a job"),
+                            ("recall", "Recall a waiting job"),
                         ],
                         max_length=20,
                     ),

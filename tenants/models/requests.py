@@ -16,6 +16,7 @@ class ChangeRequest(models.Model):
         SUBMIT = "submit", "Submit a job"
         STOP = "stop", "Stop a job"
         REQUEUE = "requeue", "Requeue a job"
+        RECALL = "recall", "Recall a waiting job"
 
     class State(models.TextChoices):
         PENDING = "pending", "Waiting for approval"

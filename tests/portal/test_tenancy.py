@@ -46,8 +46,9 @@ PUBLIC = {
     "logo",
 }
 PUBLIC_AT_THE_OPERATOR = PUBLIC | {"home"}
+CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
 # Their parameters name nothing that belongs to a tenant.
-SHARED_OBJECTS = {"api:cluster-detail", "account_reset_password_from_key"}
+SHARED_OBJECTS = {"account_reset_password_from_key", *(f"api:cluster-{verb}" for verb in CLUSTER_ROUTES)}
 STAFF_OBJECTS = ("api:request-",)
 
 

@@ -36,10 +36,11 @@ def lab_clusters():
 
 
 class Lab(World):
-    def __init__(self, daemons, secrets_dir):
+    def __init__(self, daemons, secrets_dir, ssh_access):
         super().__init__()
         self.daemons = daemons
         self.secrets_dir = secrets_dir
+        self.ssh_access = ssh_access
         for tier in Tier:
             set_tier_times(self.staff, tier, grace_seconds=0, min_run_seconds=0)
         self.cluster = self.join("lab")
@@ -65,7 +66,9 @@ class Lab(World):
         return cluster
 
     def set_access(self, name="lab", **changes):
-        (self.secrets_dir / f"{name}.json").write_text(json.dumps(self.daemons[name].access | changes))
+        (self.secrets_dir / f"{name}.json").write_text(
+            json.dumps(self.daemons[name].access | self.ssh_access | changes)
+        )
 
     @property
     def driver(self):

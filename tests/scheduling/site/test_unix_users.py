@@ -11,7 +11,7 @@ import pytest
 
 from federation.slurm.driver import WRAPPER_SOURCE
 from federation.slurm.errors import NotReady, Rejected
-from federation.slurm.shell import LocalShell
+from federation.slurm.ssh import SshShell
 from tenants.actions.users import update_user
 from tests.support import stack
 
@@ -49,7 +49,7 @@ def site(lab, monkeypatch):
             rule.chmod(0o440)
             (folder / ".profile").write_text("echo Welcome\nexport FROM_PROFILE=yes\n")
 
-            real = LocalShell.run
+            real = SshShell.run
 
             def sudo_as_service(self, argv, **options):
                 drop = [
@@ -60,7 +60,7 @@ def site(lab, monkeypatch):
                 ]
                 return real(self, [*drop, *argv] if argv[0] == "sudo" else argv, **options)
 
-            monkeypatch.setattr(LocalShell, "run", sudo_as_service)
+            monkeypatch.setattr(SshShell, "run", sudo_as_service)
             lab.set_access(shared_user="", wrapper=str(wrapper), login_environment=True, state_root="")
             # The controller looks names up once, and these are newer than it is.
             lab.daemons["lab"].controller.stop()

@@ -1,0 +1,88 @@
+"""Running a cluster's commands over one OpenSSH connection, to a host whose key is pinned."""
+
+import atexit
+import hashlib
+import math
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from federation.slurm.access import Access
+from federation.slurm.errors import Unreachable
+from federation.slurm.shell import Reply, run_process, slurm_environment
+
+CONNECTION_FAILED = 255
+NOT_RUN = {124: "gave no answer in time", 126: "could not be started", 127: "is not on the PATH"}
+# A login shell's start-up files may print things. The command's own output follows this.
+MARK = "\x1e-moorage-\x1e"
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LC_ALL": "C"}
+OPTIONS = {
+    "BatchMode": "yes",
+    "ControlMaster": "auto",
+    # If we are killed, the connection closes by itself after this long.
+    "ControlPersist": "300",
+    "GlobalKnownHostsFile": "/dev/null",
+    "HostKeyAlias": "cluster",
+    "IdentitiesOnly": "yes",
+    "LogLevel": "ERROR",
+    "ServerAliveCountMax": "3",
+    "ServerAliveInterval": "5",
+    "StrictHostKeyChecking": "yes",
+}
+
+
+@cache
+def _folder() -> Path:
+    """This process's pinned keys and control sockets. In /tmp, because a socket's path must be short."""
+    folder = Path(tempfile.mkdtemp(prefix="moorage-ssh-", dir="/tmp"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(close_connections)
+    return folder
+
+
+def close_connections() -> None:
+    for socket in _folder().glob("*.socket"):
+        command = ["ssh", "-F", "/dev/null", "-S", str(socket), "-O", "exit", "cluster"]
+        subprocess.run(command, env=ENVIRONMENT, capture_output=True, timeout=10)
+
+
+class SshShell:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        # A changed access file gets a new connection, so that a new pin is checked at once.
+        self._name = hashlib.sha256(repr(access).encode()).hexdigest()[:20]
+
+    def _ssh(self, timeout: float) -> list[str]:
+        access, known_hosts = self._access, _folder() / f"{self._name}.key"
+        if not known_hosts.exists():
+            with tempfile.NamedTemporaryFile("w", dir=_folder(), delete=False) as draft:
+                draft.write(f"cluster {access.ssh_host_key}\n")
+            Path(draft.name).replace(known_hosts)
+        options = OPTIONS | {
+            "ConnectTimeout": math.ceil(timeout),
+            "ControlPath": _folder() / f"{self._name}.socket",
+            "UserKnownHostsFile": known_hosts,
+        }
+        login = ["-i", access.ssh_key, "-l", access.ssh_user, "-p", str(access.ssh_port)]
+        return ["ssh", "-F", "/dev/null", "-T", *(f"-o{n}={v}" for n, v in options.items()), *login]
+
+    def run(self, argv: Sequence[str], *, stdin: str = "", timeout: float) -> Reply:
+        variables = map("=".join, slurm_environment(self._access).items())
+        # Without a terminal, the far end isn't told when we give up, so it keeps the time too.
+        command = shlex.join(["env", "-i", *variables, "timeout", "-k", "2", f"{timeout:g}", *argv])
+        remote = f"printf {MARK}; printf {MARK} >&2; cd / && exec {command}"
+        host = self._access.ssh_host
+        reply = run_process([*self._ssh(timeout), "--", host, remote], ENVIRONMENT, stdin, timeout + 3)
+        _, reached, output = reply.output.partition(MARK)
+        errors = reply.errors.rpartition(MARK)[2]
+        if "Host key verification failed" in errors and not reached:
+            raise Unreachable(f"The host key of {host} is not the ssh_host_key in its access file")
+        if not reached or reply.status == CONNECTION_FAILED:
+            raise Unreachable(f"SSH to {host} failed: {' '.join(errors.split())[-500:] or 'it was cut off'}")
+        if reply.status in NOT_RUN:
+            raise Unreachable(f"{argv[0]} {NOT_RUN[reply.status]} on {host}")
+        return Reply(reply.status, output, errors)
