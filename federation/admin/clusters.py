@@ -25,16 +25,7 @@ class ClusterForm(ActionForm):
 
 class ClusterAdmin(ActionAdmin):
     form = ClusterForm
-    list_display = [
-        "name",
-        "status",
-        "membership",
-        "size",
-        "slurm_version",
-        "configured",
-        "policy_approval",
-        "seen",
-    ]
+    list_display = ["name", "status", "membership", "size", "configured", "seen"]
     list_filter = ["state"]
     search_fields = ["name", "description"]
     ordering = ["id"]
