@@ -63,6 +63,39 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "region",
+                    models.CharField(
+                        blank=True,
+                        help_text="For data residency, such as eu.",
+                        max_length=40,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[a-z0-9]([a-z0-9-]*[a-z0-9])?\\Z",
+                                "Use lower-case letters, digits and inner hyphens.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "standby",
+                    models.BooleanField(
+                        default=False, help_text="Work from a lost cluster comes here first."
+                    ),
+                ),
+                (
+                    "address",
+                    models.CharField(
+                        blank=True,
+                        help_text="A HOST:PORT of its own that the other clusters can connect to, to measure their links.",
+                        max_length=260,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[\\w\\[][\\w.:\\]-]*:[1-9]\\d{0,4}\\Z", "Write it as HOST:PORT."
+                            )
+                        ],
+                    ),
+                ),
+                (
                     "membership",
                     models.CharField(
                         choices=[
@@ -87,6 +120,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("last_seen_at", models.DateTimeField(editable=False, null=True)),
+                (
+                    "heard_since",
+                    models.DateTimeField(editable=False, help_text="With no long silence.", null=True),
+                ),
+                (
+                    "given_up_at",
+                    models.DateTimeField(
+                        editable=False, help_text="When its work began to leave.", null=True
+                    ),
+                ),
                 ("last_error", models.TextField(blank=True, editable=False)),
                 ("surveyed_at", models.DateTimeField(editable=False, null=True)),
                 ("slurm_version", models.CharField(blank=True, editable=False, max_length=20)),
@@ -99,6 +142,79 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="VolumeGrant",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="GpuModel",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(help_text="As in the cluster's GRES.", max_length=60)),
+                (
+                    "cluster",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="gpu_models",
+                        to="federation.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "GPU model",
+                "ordering": ["cluster_id", "name"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Link",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "gbps",
+                    models.FloatField(
+                        blank=True,
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(0.001)],
+                        verbose_name="bandwidth (Gbit/s)",
+                    ),
+                ),
+                ("latency_ms", models.FloatField(editable=False, null=True, verbose_name="round trip (ms)")),
+                ("measured_at", models.DateTimeField(editable=False, null=True)),
+                ("last_error", models.TextField(blank=True, editable=False)),
+                (
+                    "one",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="federation.cluster"
+                    ),
+                ),
+                (
+                    "other",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="federation.cluster"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["one_id", "other_id"],
             },
         ),
         migrations.CreateModel(
@@ -132,6 +248,12 @@ class Migration(migrations.Migration):
                 ),
                 ("features", models.JSONField(default=list)),
                 (
+                    "switch",
+                    models.CharField(
+                        blank=True, help_text="Its leaf switch in topology.conf.", max_length=255
+                    ),
+                ),
+                (
                     "shared",
                     models.BooleanField(
                         default=False,
@@ -153,9 +275,84 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["cluster_id", "id"],
-                "constraints": [
-                    models.UniqueConstraint(fields=("cluster", "name"), name="node_name_in_cluster")
-                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Volume",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=40,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[a-z0-9]([a-z0-9-]*[a-z0-9])?\\Z",
+                                "Use lower-case letters, digits and inner hyphens.",
+                            )
+                        ],
+                    ),
+                ),
+                ("kind", models.CharField(choices=[("nfs", "NFS"), ("ceph", "Ceph")], max_length=10)),
+                (
+                    "source",
+                    models.CharField(
+                        blank=True, help_text="Such as nas:/export. For staff only.", max_length=300
+                    ),
+                ),
+                (
+                    "path",
+                    models.CharField(
+                        max_length=300,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A(/(?!\\.\\.?(/|\\Z))[^/\\0\\n]+)+\\Z",
+                                "Use an absolute path, with no slash at its end.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "state_path",
+                    models.CharField(
+                        blank=True,
+                        help_text="A folder on it, of mode 1733, for workloads' state folders. Empty keeps them off it.",
+                        max_length=300,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A(/(?!\\.\\.?(/|\\Z))[^/\\0\\n]+)+\\Z",
+                                "Use an absolute path, with no slash at its end.",
+                            )
+                        ],
+                    ),
+                ),
+                ("public", models.BooleanField(default=False, help_text="Every project may use it.")),
+                (
+                    "clusters",
+                    models.ManyToManyField(
+                        help_text="Those that mount it.", related_name="volumes", to="federation.cluster"
+                    ),
+                ),
+                (
+                    "home",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="The cluster that its servers stand beside. Work that uses it prefers to run there.",
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="federation.cluster",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["name"],
             },
         ),
     ]

@@ -53,9 +53,22 @@ class Cluster(models.Model):
         help_text="The most change requests that its site worker applies in a second.",
     )
 
+    region = models.CharField(
+        max_length=40, blank=True, validators=[validate_slug], help_text="For data residency, such as eu."
+    )
+    standby = models.BooleanField(default=False, help_text="Work from a lost cluster comes here first.")
+    address = models.CharField(
+        max_length=260,
+        blank=True,
+        validators=[RegexValidator(r"\A[\w\[][\w.:\]-]*:[1-9]\d{0,4}\Z", "Write it as HOST:PORT.")],
+        help_text="A HOST:PORT of its own that the other clusters can connect to, to measure their links.",
+    )
+
     membership = models.CharField(max_length=10, choices=Membership, default=Membership.OPEN, editable=False)
     state = models.CharField(max_length=10, choices=State, default=State.SUSPECT, editable=False)
     last_seen_at = models.DateTimeField(null=True, editable=False)
+    heard_since = models.DateTimeField(null=True, editable=False, help_text="With no long silence.")
+    given_up_at = models.DateTimeField(null=True, editable=False, help_text="When its work began to leave.")
     last_error = models.TextField(blank=True, editable=False)
     surveyed_at = models.DateTimeField(null=True, editable=False)
     slurm_version = models.CharField(max_length=20, blank=True, editable=False)

@@ -18,6 +18,7 @@ class Node(models.Model):
         "GPU model", max_length=60, blank=True, help_text="Empty with no GPUs, or with several models."
     )
     features = models.JSONField(default=list)
+    switch = models.CharField(max_length=255, blank=True, help_text="Its leaf switch in topology.conf.")
     shared = models.BooleanField(
         default=False,
         help_text="Also in one of the site's own partitions, whose jobs can't be preempted. Never sold.",

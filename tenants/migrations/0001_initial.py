@@ -82,6 +82,14 @@ class Migration(migrations.Migration):
                 ),
                 ("name", models.CharField(max_length=150)),
                 ("description", models.TextField(blank=True, max_length=2000)),
+                (
+                    "regions",
+                    models.JSONField(
+                        blank=True,
+                        default=list,
+                        help_text="Narrows its tenant's regions. Empty allows all of those.",
+                    ),
+                ),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
             options={
@@ -125,6 +133,14 @@ class Migration(migrations.Migration):
                         ],
                         default="active",
                         max_length=12,
+                    ),
+                ),
+                (
+                    "regions",
+                    models.JSONField(
+                        blank=True,
+                        default=list,
+                        help_text="Its work runs only on clusters in these. Empty allows all.",
                     ),
                 ),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
@@ -391,6 +407,41 @@ class Migration(migrations.Migration):
                 "ordering": ["id"],
             },
         ),
+        migrations.CreateModel(
+            name="Institution",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "slug",
+                    models.CharField(
+                        max_length=40,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[a-z0-9]([a-z0-9-]*[a-z0-9])?\\Z",
+                                "Use lower-case letters, digits and inner hyphens.",
+                            )
+                        ],
+                    ),
+                ),
+                ("name", models.CharField(max_length=150)),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="institutions",
+                        to="tenants.tenant",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["tenant_id", "slug"],
+            },
+        ),
         migrations.AddField(
             model_name="contract",
             name="tenant",
@@ -550,6 +601,42 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Affiliation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "institution",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="affiliations",
+                        to="tenants.institution",
+                    ),
+                ),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.tenant"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
             name="TenantGrant",
             fields=[
                 (
@@ -635,15 +722,27 @@ class Migration(migrations.Migration):
                 ),
                 ("project", models.CharField(max_length=40)),
                 ("user", models.CharField(blank=True, max_length=254)),
+                ("institution", models.CharField(blank=True, max_length=40)),
                 ("workload", models.CharField(blank=True, db_index=True, max_length=40)),
                 ("cluster", models.CharField(blank=True, max_length=40)),
                 ("slurm_job_id", models.BigIntegerField(blank=True, null=True, verbose_name="Slurm job")),
                 ("tier", models.CharField(blank=True, max_length=12)),
                 ("gpu_model", models.CharField(blank=True, max_length=60, verbose_name="GPU model")),
                 (
+                    "reservation",
+                    models.CharField(
+                        blank=True, help_text="The project's own, that it ran in.", max_length=40
+                    ),
+                ),
+                (
                     "meter",
                     models.CharField(
-                        choices=[("gpu_seconds", "GPU-seconds"), ("cpu_seconds", "CPU-seconds")],
+                        choices=[
+                            ("gpu_seconds", "GPU-seconds"),
+                            ("cpu_seconds", "CPU-seconds"),
+                            ("waived_gpu_seconds", "Waived GPU-seconds"),
+                            ("waived_cpu_seconds", "Waived CPU-seconds"),
+                        ],
                         max_length=30,
                     ),
                 ),
@@ -728,6 +827,10 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
+            model_name="institution",
+            constraint=models.UniqueConstraint(fields=("tenant", "slug"), name="institution_slug_in_tenant"),
+        ),
+        migrations.AddConstraint(
             model_name="contract",
             constraint=models.UniqueConstraint(
                 fields=("tenant", "reference"), name="contract_reference_in_tenant"
@@ -768,6 +871,10 @@ class Migration(migrations.Migration):
                 ),
                 name="nothing_applies_unapproved",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="affiliation",
+            constraint=models.UniqueConstraint(fields=("tenant", "user"), name="one_institution_in_a_tenant"),
         ),
         migrations.AlterUniqueTogether(
             name="tenantgrant",

@@ -15,6 +15,9 @@ class Project(models.Model):
     slug = models.CharField(max_length=40, validators=[validate_slug])
     name = models.CharField(max_length=150)
     description = models.TextField(blank=True, max_length=2000)
+    regions = models.JSONField(
+        default=list, blank=True, help_text="Narrows its tenant's regions. Empty allows all of those."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
@@ -33,6 +36,12 @@ class Project(models.Model):
     @property
     def slurm_account(self) -> str:
         return project_account(self.tenant.slug, self.slug)
+
+    @property
+    def allowed_regions(self) -> frozenset[str] | None:
+        """None when its work may run anywhere."""
+        stated = [frozenset(regions) for regions in (self.tenant.regions, self.regions) if regions]
+        return frozenset.intersection(*stated) if stated else None
 
 
 class ProjectGrant(GroupObjectPermissionBase):

@@ -21,6 +21,9 @@ class Tenant(models.Model):
     slug = models.CharField(max_length=40, unique=True, validators=[validate_slug])
     name = models.CharField(max_length=150)
     state = models.CharField(max_length=12, choices=State, default=State.ACTIVE)
+    regions = models.JSONField(
+        default=list, blank=True, help_text="Its work runs only on clusters in these. Empty allows all."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

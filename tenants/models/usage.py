@@ -9,6 +9,8 @@ from tenants.models.tenants import Tenant
 class Meter(models.TextChoices):
     GPU_SECONDS = "gpu_seconds", "GPU-seconds"
     CPU_SECONDS = "cpu_seconds", "CPU-seconds"
+    WAIVED_GPU_SECONDS = "waived_gpu_seconds", "Waived GPU-seconds"
+    WAIVED_CPU_SECONDS = "waived_cpu_seconds", "Waived CPU-seconds"
 
 
 class UsageRow(models.Model):
@@ -22,11 +24,13 @@ class UsageRow(models.Model):
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+", db_index=False)
     project = models.CharField(max_length=40)
     user = models.CharField(max_length=254, blank=True)
+    institution = models.CharField(max_length=40, blank=True)
     workload = models.CharField(max_length=40, blank=True, db_index=True)
     cluster = models.CharField(max_length=40, blank=True)
     slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
     tier = models.CharField(max_length=12, blank=True)
     gpu_model = models.CharField("GPU model", max_length=60, blank=True)
+    reservation = models.CharField(max_length=40, blank=True, help_text="The project's own, that it ran in.")
     meter = models.CharField(max_length=30, choices=Meter)
     quantity = models.DecimalField(max_digits=24, decimal_places=6)
     start = models.DateTimeField()
