@@ -9,7 +9,7 @@ from federation.catalogue.cards import CARDS
 
 _FAMILIES = {
     family: re.compile(
-        rf"(?:\b|nvidia|tesla|rtx|amd|instinct){family.replace('-', '-?')}(?=\b|\d\d+g|sxm|pcie|nvl)"
+        rf"(?:\b|nvidia|tesla|rtx|amd|instinct){family.replace('-', '-?')}(?=\b|[1-9]\d+g|sxm|pcie|nvl)"
     )
     for family in dict.fromkeys(card.family for card in CARDS.values())
 }
