@@ -14,7 +14,10 @@ CONTROL = "control"
 WAKE_EXPIRES_SECONDS = 60
 
 APPLY_REQUESTS = "scheduling.apply_requests"
+CONFIRM_SHARES = "scheduling.confirm_shares"
 INSPECT_POLICY = "scheduling.inspect_policy"
+MEASURE_LINKS = "scheduling.measure_links"
+PLACE = "scheduling.place"
 READ_OUTPUT = "scheduling.read_output"
 TICK = "scheduling.tick"
 WATCH_CLUSTER = "scheduling.watch_cluster"

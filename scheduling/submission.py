@@ -2,16 +2,27 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from federation.catalogue import Precision, Vendor
+from scheduling.models import Workload
 from scheduling.sbatch import Directive, JobSpec, ScriptError, read_job
 from tenants.errors import Refused
 from tenants.tiers import Tier
 
 MOST_SCRIPT_BYTES = 1_000_000
 MOST_ENVIRONMENT_BYTES = 100_000
+MOST_GPU_MEMORY_GB = 10_000
+CHOICES: dict[str, Sequence[str]] = {
+    "tier": tuple(Tier),
+    "kind": Workload.Kind.values,
+    "gpu_vendor": tuple(Vendor),
+    "precision": tuple(Precision),
+    "failover": Workload.Failover.values,
+}
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -39,6 +50,16 @@ class Submission:
     container_mounts: str = ""
     environment: dict[str, str] = field(default_factory=dict)
     notify: bool = False
+    kind: str = ""
+    gpu_memory: int | None = None  # GB on each GPU, at least
+    gpu_vendor: str = ""
+    precision: str = ""
+    region: str = ""
+    volumes: list[str] = field(default_factory=list)
+    reservation: str = ""
+    deadline: str = ""
+    failover: str = ""
+    cross_vendor: bool = False
 
     @property
     def fallback_name(self) -> str:
@@ -88,12 +109,17 @@ class Submission:
             raise Refused("Give either a script or a command, and not an empty one.")
         for name, value in vars(self).items():
             texts = [*value, *value.values()] if isinstance(value, dict) else [value]
+            texts = value if isinstance(value, list) else texts
             if any(isinstance(text, str) and UNSTORABLE.search(text) for text in texts):
                 raise Refused(f"The {name.replace('_', ' ')} holds a NUL or bytes that are not text.")
         if len((self.script + self.command).encode()) > MOST_SCRIPT_BYTES:
             raise Refused("The script is over 1 MB. Keep its data in files of their own.")
-        if self.tier and self.tier not in tuple(Tier):
-            raise Refused(f"There is no tier {self.tier!r}. The tiers are: {', '.join(Tier)}.")
+        for name, words in CHOICES.items():
+            if (word := getattr(self, name)) not in ("", *words):
+                what = name.replace("_", " ")
+                raise Refused(f"There is no {what} {word[:40]!r}. Use one of: {', '.join(words)}.", name)
+        if not 0 <= (self.gpu_memory or 0) <= MOST_GPU_MEMORY_GB:
+            raise Refused(f"Give the memory of each GPU in GB, up to {MOST_GPU_MEMORY_GB}.", "gpu_memory")
         for name in self.environment:
             if not VARIABLE_NAME.fullmatch(name):
                 raise Refused(f"{name!r} can't name a variable. Use letters, digits and underscores.")

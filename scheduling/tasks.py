@@ -3,25 +3,36 @@
 Workers serve every tenant, so here, and only here, the scope is lifted for a whole task.
 """
 
+from contextlib import suppress
+
 from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
+from federation.actions import links
 from federation.actions.heartbeats import age_heartbeats
 from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.errors import Rejected, SlurmError
 from scheduling import output, queues
-from scheduling.actions.mailing import mail_endings
+from scheduling.actions.evicting import clear_quotas_for_guarantees, evict_over_commitment
+from scheduling.actions.failover import leave_lost_clusters, move_commitments
+from scheduling.actions.mailing import mail_endings, mail_warnings
 from scheduling.actions.membership import recall_from_draining_clusters
 from scheduling.actions.placing import place_waiting
+from scheduling.actions.quotas import count_quotas
+from scheduling.actions.reserving import police_reservations
+from scheduling.actions.sharing import share_out
 from scheduling.actions.states import doubt_work_on_silent_clusters
-from scheduling.actions.stopping import cancel_unentitled_work, evict_over_commitment
+from scheduling.actions.stopping import cancel_unentitled_work
 from scheduling.models import Attempt
 from scheduling.site import applying, watching
+from scheduling.site.confirming import shrinking
 from tenants.locks import try_lock
 from tenants.models import ChangeRequest
+
+LINK_POLLS = 60
 
 
 @shared_task(name=queues.TICK)
@@ -35,23 +46,43 @@ def tick() -> None:
     for name, kind in due:
         queues.send(queues.APPLY_REQUESTS, queues.site(name), (name, kind), soon)
     unplanned = set(unfinished.filter(state=State.PENDING, changes=[]).values_list("cluster", flat=True))
+    unconfirmed = set(shrinking().order_by().values_list("cluster", flat=True))
     for cluster in Cluster.objects.all():
         queues.send(queues.WATCH_CLUSTER, queues.site(cluster.name), (cluster.name,), soon)
         if cluster.name in unplanned or watching.due("policy", cluster, settings.RECONCILE_SECONDS):
             queues.send(queues.INSPECT_POLICY, queues.site(cluster.name), (cluster.name,), soon)
+        elif cluster.pk in unconfirmed:
+            queues.send(queues.CONFIRM_SHARES, queues.site(cluster.name), (cluster.name,), soon)
+        if cluster.online and watching.due("links", cluster, LINK_POLLS * settings.POLL_SECONDS):
+            queues.send(queues.MEASURE_LINKS, queues.site(cluster.name), (cluster.name,), soon)
     with try_lock("sweep") as held:
         if held:
             sweep()
     mail_endings()
+    mail_warnings()
 
 
 def sweep() -> None:
     age_heartbeats()
     doubt_work_on_silent_clusters()
+    leave_lost_clusters()
+    move_commitments()
     cancel_unentitled_work()
+    police_reservations()
     evict_over_commitment()
     recall_from_draining_clusters()
     place_waiting()
+    caps = share_out()
+    clear_quotas_for_guarantees(caps)
+    count_quotas(caps)
+
+
+@shared_task(name=queues.PLACE)
+def place() -> None:
+    """A cycle ahead of the tick. If one is already under way, the tick runs the next."""
+    with try_lock("the next cycle") as held:
+        if held:
+            place_waiting()
 
 
 @shared_task(name=queues.WATCH_CLUSTER)
@@ -73,6 +104,20 @@ def apply_requests(cluster: str, kind: str) -> None:
 def inspect_policy(cluster: str) -> None:
     if member := Cluster.objects.filter(name=cluster).first():
         applying.inspect_policy(member)
+
+
+@shared_task(name=queues.CONFIRM_SHARES)
+@scopes_disabled()
+def confirm_shares(cluster: str) -> None:
+    if member := Cluster.objects.filter(name=cluster).first():
+        applying.inspect_policy(member, only_shares=True)
+
+
+@shared_task(name=queues.MEASURE_LINKS)
+def measure_links(cluster: str) -> None:
+    if member := Cluster.objects.filter(name=cluster).first():
+        with suppress(SlurmError):  # the heartbeat reports a cluster that doesn't answer
+            links.measure_links(member, connect(member))
 
 
 @shared_task(name=queues.READ_OUTPUT)

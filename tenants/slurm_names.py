@@ -23,6 +23,10 @@ def model_partition(gpu_model: str) -> str:
     return f"{PREFIX}{gpu_model}"
 
 
+def reservation_name(window_id: str) -> str:
+    return f"{PREFIX}{window_id}"
+
+
 def qos_prefix(cluster: str) -> str:
     """Clusters that share a slurmdbd share their QOS, so each one's carry its name."""
     return f"{PREFIX}{cluster}_"
@@ -36,6 +40,11 @@ def qos_name(cluster: str, tenant: str, tier: Tier, gpu_model: str = "") -> str:
             return f"{qos_prefix(cluster)}{tenant}_{tier}"
         case Tier.RECLAIMABLE:
             return f"{qos_prefix(cluster)}{tier}"
+
+
+def booked_qos(cluster: str, tenant: str) -> str:
+    """For work in the tenant's reservations, which is guaranteed beside its commitments."""
+    return f"{qos_prefix(cluster)}{tenant}_{Tier.GUARANTEED}"
 
 
 def tier_of(qos: str) -> Tier | None:

@@ -13,7 +13,6 @@ class Access:
 
     partitions_file: str  # Moorage's own, which slurm.conf includes
     work_root: str
-    state_root: str = ""  # on a volume that outlives the cluster; otherwise state stays in the work root
     slurm_conf: str = ""
     path: str = "/usr/local/bin:/usr/bin:/bin"
     wrapper: str = "/usr/local/libexec/moorage-as-user"

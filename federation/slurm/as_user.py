@@ -35,6 +35,19 @@ def private_file(path: str, content: bytes) -> None:
         file.write(content)
 
 
+def raise_fence(path: str, token: int) -> None:
+    """It never falls, even if an earlier attempt's submission arrives late."""
+    try:
+        with open(path) as file:
+            if int(file.read(20)) >= token:
+                return
+    except (OSError, ValueError):
+        pass
+    fresh = f"{path}.{token}"
+    private_file(fresh, b"%d\n" % token)
+    os.replace(fresh, path)
+
+
 def user_environment(request: Json) -> Dict[str, str]:
     user = pwd.getpwuid(os.getuid())
     environment = {
@@ -78,6 +91,7 @@ def submit(job: Json, environment: Dict[str, str], request: Json) -> Json:
     folder = job["folder"]
     private_folder(folder)
     private_folder(job["state_folder"])
+    raise_fence(job["fence_file"], job["token"])
     directory = os.path.join(folder, os.path.expanduser(job["directory"])) if job["directory"] else folder
     os.chdir(directory)
 

@@ -16,7 +16,9 @@ NO_ANSWER = re.compile(
     re.IGNORECASE,
 )
 POLICY_NOT_THERE = re.compile(
-    r"invalid (account|qos|partition)|no partition specified|Assoc(Grp|Max)SubmitJob", re.IGNORECASE
+    r"invalid (account|qos|partition)|no partition specified|Assoc(Grp|Max)SubmitJob"
+    r"|requested reservation|(QOS|Assoc)Grp(Billing|GRES)",
+    re.IGNORECASE,
 )
 
 
@@ -31,6 +33,9 @@ class Launch:
     qos: str
     minutes: int
     requeue: bool
+    token: int = 1  # rises with each attempt, so that an earlier one can tell that it was superseded
+    state_root: str = ""  # without one, the state folder is inside the workload's own
+    reservation: str = ""
     options: tuple[str, ...] = ()
     array: str = ""
     constraint: str = ""
@@ -65,21 +70,26 @@ def wrapper_job(launch: Launch, access: Access) -> dict[str, object]:
         "account": launch.account,
         "partition": launch.partition,
         "qos": launch.qos,
+        "reservation": launch.reservation,
         "comment": launch.tag,
     }
     folder = posixpath.join(access.work_root, launch.folder)
-    state = posixpath.join(access.state_root, launch.folder) if access.state_root else f"{folder}/state"
+    state = posixpath.join(launch.state_root, launch.folder) if launch.state_root else f"{folder}/state"
+    fence = f"{state}/.moorage-fence"
+    ours = {"MOORAGE_STATE_DIR": state, "MOORAGE_FENCE_FILE": fence, "MOORAGE_FENCE_TOKEN": str(launch.token)}
     # Filled in here, so that the wrapper can make a folder that is named after the job.
     name = launch.name.replace("%", "_").replace("/", "_")
     return {
         "folder": folder,
         "state_folder": state,
+        "fence_file": fence,
+        "token": launch.token,
         "directory": launch.directory,
         "script": launch.script,
         "stdout": launch.stdout.replace("%x", name),
         "stderr": launch.stderr.replace("%x", name),
         "default_log": default_log(bool(launch.array)),
-        "environment": dict(launch.environment) | {"MOORAGE_STATE_DIR": state},
+        "environment": dict(launch.environment) | ours,
         "options": [
             *launch.options,
             *(f"--{option}={value}" for option, value in named.items() if value),

@@ -91,6 +91,7 @@ class Job:
     user: str = ""
     partition: str = ""
     qos: str = ""
+    reservation: str = ""  # controller only
     comment: str = ""
     state: JobState
     reason: str = ""  # Slurm's word for why it waits, such as "Resources"
@@ -106,6 +107,11 @@ class Job:
     gpus: int = 0  # the job's total: allocated once it has started, requested before
     gpu_model: str = ""  # empty when untyped or of several models
     cpus: int = 0
+    memory_mb: int = 0  # controller only, as are the next four
+    billing: int = 0  # Slurm knows an exclusive job's only once it has chosen its nodes
+    exclusive: bool = False
+    tasks: int = 1  # how many of an array's waiting tasks this record stands for
+    throttle: int = 0  # the most of them that may run at once, if the array says
     node_count: int = 0
     nodes: tuple[str, ...] = ()
     held: tuple[HeldGpus, ...] = ()  # controller only
@@ -200,9 +206,35 @@ PARTITION_AT_REST = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Reservation:
+    name: str
+    starts: datetime | None  # None once it has begun
+    ends: datetime
+    nodes: frozenset[str]
+    accounts: frozenset[str] = frozenset()
+    users: frozenset[str] = frozenset()
+    maintenance: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Counter:
+    limit: int | None
+    used: int
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """What the controller itself enforces, which may lag behind slurmdbd."""
+
+    gpus: dict[tuple[str, str, str], Counter]  # by account, user and partition
+    billing: dict[str, Counter]  # by QOS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     """A cluster's accounts, limits and partitions, as they are or as they should be."""
 
     qos: tuple[Qos, ...] = ()
     associations: tuple[Association, ...] = ()
     partitions: tuple[Partition, ...] = ()
+    reservations: tuple[Reservation, ...] = ()

@@ -8,7 +8,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from portal.pages.door import PageRequest, page
-from scheduling.fleet import tier_times
+from scheduling.reading.terms import tier_times
 from tenants.models import Contract, Price
 from tenants.standing import standing
 from tenants.tiers import Tier

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from django.db.models import Sum
 
-from scheduling.fleet import committed_gpus
 from scheduling.models import Attempt
+from scheduling.reading.terms import committed_gpus
 from tenants.models import Tenant
 from tenants.tiers import Tier
 

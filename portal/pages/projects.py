@@ -12,8 +12,8 @@ from federation.models import Cluster
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import Form
 from portal.pages.members import change_member
-from scheduling.fleet import committed_gpus
 from scheduling.models import Attempt, ClusterPolicy, Workload
+from scheduling.reading.terms import committed_gpus
 from tenants import slurm_names
 from tenants.actions.projects import create_project, update_project
 from tenants.models import Membership, Project

@@ -4,7 +4,8 @@ from django.utils import timezone
 
 from portal.pages.door import PageRequest, page
 from portal.pages.submit_form import SubmitForm
-from scheduling.actions.submitting import preview_workload, submit_workload
+from scheduling.actions.previewing import preview_workload
+from scheduling.actions.submitting import submit_workload
 from tenants.standing import standing
 
 

@@ -8,8 +8,10 @@ from django.utils import timezone
 
 from federation.actions.clusters import find_cluster
 from federation.models import Cluster, Node
-from scheduling.models import Commitment
+from scheduling.models import Commitment, Reservation
+from scheduling.models.reservations import unfinished
 from scheduling.policy.admission import Oversold, Promise, pin
+from scheduling.reading.diary import promises_made
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.contracts import Terms, differences, terms_of, write_terms
@@ -23,11 +25,12 @@ ON_THE_WAY_OUT = (Cluster.Membership.DRAINING, Cluster.Membership.LEAVING)
 ADMISSION_TERMS = frozenset({"starts", "ends", "reserved"})
 
 
-def sellable_gpus(gpu_model: str) -> dict[str, int]:
-    """By cluster. Only GPUs that can be taken back from every other job count."""
+def sellable_gpus(gpu_model: str, tenant: Tenant) -> dict[str, int]:
+    """By cluster. Only GPUs in the tenant's regions that can be taken back from every other job count."""
     nodes = Node.objects.filter(gpu_model=gpu_model, shared=False, cluster__missing_settings=[]).exclude(
         cluster__membership__in=ON_THE_WAY_OUT
     )
+    nodes = nodes.filter(cluster__region__in=tenant.regions) if tenant.regions else nodes
     return dict(nodes.values_list("cluster__name").annotate(total=Sum("gpus")).order_by("cluster_id"))
 
 
@@ -39,9 +42,10 @@ def _end_commitments(commitments: QuerySet[Commitment], moment: datetime) -> Non
 def _refusal(contract: Contract, errors: list[Oversold]) -> Conflict:
     message = f"Contract {contract} would oversell the fleet: {'; '.join(map(str, errors))}."
     for model in dict.fromkeys(error.wanted.gpu_model for error in errors):
-        message += f" The fleet has {sum(sellable_gpus(model).values())} {model} that can be reserved."
+        gpus = sum(sellable_gpus(model, contract.tenant).values())
+        message += f" The fleet has {gpus} {model} that can be reserved."
     for cluster in Cluster.objects.all():
-        if cluster.membership in ON_THE_WAY_OUT:
+        if cluster.on_its_way_out:
             message += f" {cluster} doesn't count while it is {cluster.membership}."
         elif cluster.missing_settings:
             message += (
@@ -56,10 +60,7 @@ def _commit(contract: Contract, terms: Terms, starts: datetime, preferred: list[
     """Pin the reserved GPUs from `starts` to the end of the term, on the preferred clusters if they fit."""
     if starts >= terms.ends:
         return
-    rivals = Commitment.objects.filter(starts__lt=terms.ends, ends__gt=starts).exclude(contract=contract)
-    made = [
-        Promise(*row) for row in rivals.values_list("cluster__name", "gpu_model", "gpus", "starts", "ends")
-    ]
+    made = promises_made(starts, but_for=contract)
     pins: list[Promise] = []
     errors = []
     # Those that name a cluster have no other choice, so they go first.
@@ -68,7 +69,7 @@ def _commit(contract: Contract, terms: Terms, starts: datetime, preferred: list[
             find_cluster(reserve.cluster)
         wanted = Promise(reserve.cluster, reserve.gpu_model, reserve.gpus, starts, terms.ends)
         try:
-            pins += pin(wanted, sellable_gpus(reserve.gpu_model), made + pins, preferred)
+            pins += pin(wanted, sellable_gpus(reserve.gpu_model, contract.tenant), made + pins, preferred)
         except Oversold as error:
             errors.append(error)
     if errors:
@@ -91,7 +92,7 @@ def _store(contract: Contract, pins: list[Promise]) -> None:
 
 
 def _tenants_clusters(tenant: Tenant, moment: datetime) -> list[str]:
-    theirs = Commitment.objects.filter(contract__tenant=tenant, ends__gte=moment)
+    theirs = Commitment.objects.filter(contract__tenant=tenant, ends__gte=moment, stands_in_for=None)
     return list(theirs.values_list("cluster__name", flat=True))
 
 
@@ -123,7 +124,9 @@ def amend_contract(actor: Actor, contract: Contract, terms: Terms) -> list[str]:
     if changed.keys() & ADMISSION_TERMS:
         now = timezone.now()
         held = Commitment.objects.filter(contract=contract)
-        preferred = list(held.filter(ends__gt=now).values_list("cluster__name", flat=True))
+        preferred = list(
+            held.filter(ends__gt=now, stands_in_for=None).values_list("cluster__name", flat=True)
+        )
         _end_commitments(held, min(now, terms.ends))
         _commit(contract, terms, max(now, terms.starts), preferred or _tenants_clusters(contract.tenant, now))
     return list(changed)
@@ -136,6 +139,7 @@ def offboard_tenant(actor: Actor, tenant: Tenant, reason: str) -> None:
     close_tenant(actor, tenant, reason)
     now = timezone.now()
     _end_commitments(Commitment.objects.filter(contract__tenant=tenant), now)
+    Reservation.objects.filter(unfinished(now), project__tenant=tenant).update(cancelled_at=now)
     for contract in Contract.objects.filter(tenant=tenant, ends__gt=now):
         audit.record(actor, "contract.end", contract, tenant, was_to_end=contract.ends.isoformat())
         if contract.starts >= now:

@@ -1,123 +1,53 @@
 """From a submission to a workload that isn't saved yet: what it needs, and whether it could ever run."""
 
+import posixpath
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
 
 from django.db.models import Q
 
 from federation.actions.clusters import find_cluster
+from federation.actions.volumes import volumes_of
 from federation.slurm import hostlist
-from scheduling.fleet import Fleet
-from scheduling.models import Workload, WorkloadDependency
-from scheduling.placement.choice import Choice
-from scheduling.placement.snapshot import Need
-from scheduling.sbatch import Dependency, Directive, JobSpec
+from scheduling.actions.directives import read_moment, with_directives
+from scheduling.demands import Demands
+from scheduling.models import Reservation, Workload, WorkloadDependency
+from scheduling.placement.routes import Routes
+from scheduling.placement.verdicts import why_never
+from scheduling.reading.dependencies import held_by
+from scheduling.reading.queue import Queue
+from scheduling.sbatch import Dependency, JobSpec
 from scheduling.submission import Submission
-from tenants import slurm_names
 from tenants.access import Actor
 from tenants.errors import Refused
-from tenants.models import Project, Tenant
+from tenants.models import Project
 from tenants.tiers import Tier
 
 REQUEUES_ITSELF = re.compile(r"^[^#\n]*\bscontrol\s+requeue", re.MULTILINE)
-INSTEAD = {
-    "account": "the job is charged to its project",
-    "partition": "Moorage chooses the partition, from the GPU model",
-    "qos": "the QOS follows from the tier",
-    "reservation": "the project holds no such reservation",
-    "clusters": "there is no such cluster here",
-}
 
 
 @dataclass(frozen=True)
 class Draft:
     workload: Workload
     dependencies: tuple[WorkloadDependency, ...]
-    choice: Choice
     refusal: str  # why it can never run; empty when it can
 
-    @property
-    def outlook(self) -> str:
-        if self.refusal or self.choice.chosen is None:
-            return self.refusal or self.choice.reason
-        return f"It would go to {self.choice.chosen.cluster}: {self.choice.chosen.reason}."
+
+def option(spec: JobSpec, name: str) -> str:
+    return next((text.partition("=")[2] for text in spec.options if text.startswith(f"--{name}=")), "")
 
 
 def fewest_nodes(workload: Workload, spec: JobSpec) -> bool:
     """Given a range, Slurm tries for the most nodes, and waits for ever if those pass the tier's limit."""
-    ranged = any(option.startswith("--nodes=") and "-" in option[2:] for option in spec.options)
-    return ranged and workload.tier != Tier.RECLAIMABLE
-
-
-def need_of(workload: Workload) -> Need:
-    submission = Submission(**workload.submission)
-    spec = submission.spec()
-    return Need(
-        shape=spec.shape,
-        tier=Tier(workload.tier),
-        tasks_at_once=_tasks_at_once(spec),
-        last_task=max(spec.array_tasks, default=0),
-        gpu_model=workload.gpu_model,
-        cluster=workload.wanted_cluster.name if workload.wanted_cluster else "",
-        constraint=spec.constraint,
-        nodelist=frozenset(hostlist.expand(spec.nodelist)),
-        exclude=frozenset(hostlist.expand(spec.exclude)),
-        container=bool(spec.container_image or submission.container_image),
-    )
-
-
-def _meaning(directive: Directive, project: Project, fleet: Fleet) -> dict[str, str] | None:
-    """What a directive asks for if it names something of the project's own, as a plain sbatch would."""
-    value, tenant = directive.value or "", project.tenant.slug
-    known: dict[str, dict[str, str]] = {}
-    if directive.name == "account":
-        known = {project.slurm_account: {}}
-    elif directive.name == "clusters":
-        known = {name: {"cluster": name} for name in fleet.clusters}
-    elif directive.name == "partition":
-        known = {slurm_names.model_partition(p.gpu_model): {"gpu_model": p.gpu_model} for p in fleet.pools}
-        known |= {slurm_names.ALL_PARTITION: {}, slurm_names.CPU_PARTITION: {}}
-    elif directive.name == "qos":
-        known = {
-            slurm_names.qos_name(pool.cluster, tenant, tier, pool.gpu_model): {"tier": tier.value}
-            for pool in fleet.pools
-            for tier in Tier
-        }
-    return known.get(value)
-
-
-def _with_directives(
-    submission: Submission, spec: JobSpec, project: Project, fleet: Fleet, notes: list[str]
-) -> Submission:
-    """Fill in what the header says and the request doesn't."""
-    asked = {"gpu_model": spec.gpu_model} if spec.gpu_model else {}
-    for directive in spec.policy:
-        if (meaning := _meaning(directive, project, fleet)) is not None:
-            asked = meaning | asked
-        else:
-            # The same words for another tenant's name as for another site's, so neither is given away.
-            dropped = f"--{directive.name}={directive.value} was dropped: {INSTEAD[directive.name]}."
-            notes.append(f"Line {directive.line}: {dropped}")
-    return replace(
-        submission,
-        tier=submission.tier or asked.get("tier", ""),
-        cluster=submission.cluster or asked.get("cluster", ""),
-        gpu_model=submission.gpu_model.lower() or asked.get("gpu_model", ""),
-    )
-
-
-def default_tier(tenant: Tenant, fleet: Fleet) -> Tier:
-    allowance = fleet.allowance(tenant)
-    if allowance.burst:
-        return Tier.FLEXIBLE
-    return Tier.GUARANTEED if allowance.committed else Tier.RECLAIMABLE
+    return "-" in option(spec, "nodes") and workload.tier != Tier.RECLAIMABLE
 
 
 def _parent(actor: Actor, dependency: Dependency) -> Workload:
     target = dependency.target.partition("_")[0]
     named = Q(attempts__slurm_job_id=int(target)) if target.isdecimal() else Q(pk=target)
-    found = Workload.objects.filter(named, project__in=actor.projects()).select_related("cluster").distinct()
-    parents = list(found[:2])
+    parents = list(Workload.objects.filter(named, project__in=actor.projects()).distinct()[:2])
     if not parents:
         raise Refused(f"The dependency {target} is not a workload or a Slurm job that you can see.")
     if len(parents) > 1:
@@ -134,54 +64,146 @@ def _restarted_by(spec: JobSpec) -> Workload.Restart:
     return Workload.Restart.MOORAGE
 
 
-def _tasks_at_once(spec: JobSpec) -> int:
-    tasks, throttle = len(spec.array_tasks) or 1, int(spec.array.partition("%")[2] or 0)
-    return min(tasks, throttle or tasks)
+def _failover(asked: Submission, spec: JobSpec, demands: Demands) -> str:
+    """Unless it says otherwise, work stays with a cluster or a folder that it named."""
+    stays = spec.requeue is False or asked.cluster or demands.local_directory
+    if asked.reservation or (stays and not asked.failover):
+        return Workload.Failover.NEVER
+    return asked.failover or Workload.Failover.ANYWHERE
 
 
-def draft_workload(actor: Actor, project: Project, submission: Submission, fleet: Fleet) -> Draft:
-    spec, tenant = submission.spec(), project.tenant
-    notes = list(spec.notes)
-    asked = _with_directives(submission, spec, project, fleet, notes)
-    tier = Tier(asked.tier) if asked.tier else default_tier(tenant, fleet)
-    times = fleet.times[tier]
-    workload = Workload(
-        project=project,
-        user=actor.user,
-        name=(spec.name or submission.fallback_name)[:200],
-        tier=tier.value,
-        submission=submission.as_json(),
-        notes=notes,
-        restart=_restarted_by(spec),
-        gpus=spec.shape.gpus,
-        nodes=spec.shape.nodes,
-        gpu_model=asked.gpu_model[:60],
-        minutes=spec.minutes or times.default_minutes,
-        array=spec.array,
-        wanted_cluster=(fleet.clusters.get(asked.cluster) or find_cluster(asked.cluster))
-        if asked.cluster
-        else None,
-        mail_due=submission.notify or spec.mail,
-        unplaced=True,
-    )
-    dependencies = tuple(
-        WorkloadDependency(workload=workload, parent=_parent(actor, wanted), condition=wanted.condition)
-        for wanted in spec.dependencies
-    )
-    if tasks := [wanted.target for wanted in spec.dependencies if "_" in wanted.target]:
-        notes.append(f"The dependency on the task {tasks[0]} waits for its whole array.")
-    if fewest_nodes(workload, spec):
-        notes.append(f"The {tier} tier has a limit, so the job takes the fewest nodes of its range.")
-    need = need_of(workload)
-    if foreign := need.exclude and need.exclude - {node.name for pool in fleet.pools for node in pool.nodes}:
-        notes.append(
-            f"--exclude={hostlist.compress(sorted(foreign))[:200]} was dropped: no such nodes are here."
+def _deadline(asked: Submission, spec: JobSpec, now: datetime) -> datetime | None:
+    deadline = read_moment(asked.deadline or option(spec, "deadline"), now)
+    if asked.deadline and (deadline is None or deadline <= now):
+        raise Refused(
+            "The deadline has to be a time to come, such as 2030-03-01T12:00Z or now+6hours.", "deadline"
+        )
+    return deadline
+
+
+class Drafter:
+    """Drafts for one actor, on one look at the fleet."""
+
+    def __init__(self, actor: Actor, queue: Queue) -> None:
+        self.actor, self.queue, self.fleet = actor, queue, queue.fleet
+        self._routes = Routes(self.fleet.pools)
+        self._usable = cache(lambda project: {volume.name: volume.path for volume in volumes_of(project)})
+
+    def _default_tier(self, project: Project) -> Tier:
+        limits = self.queue.owners.of(project.pk, None).limits
+        entitled = (
+            tier
+            for tier in (Tier.FLEXIBLE, Tier.GUARANTEED)
+            if any(c.tier == tier and c.gpus for c in limits)
+        )
+        return next(entitled, Tier.RECLAIMABLE)
+
+    def _reservation(self, project: Project, asked: Submission, notes: list[str]) -> Reservation | None:
+        if not asked.reservation:
+            return None
+        row = self.fleet.reservations.get(asked.reservation)
+        if row is None or row.project_id != project.pk:
+            raise Refused(
+                f"Project {project.slug} holds no reservation {asked.reservation[:40]!r}.", "reservation"
+            )
+        if asked.tier not in ("", Tier.GUARANTEED):
+            notes.append("Work in a reservation is guaranteed, so the tier was dropped.")
+        return row
+
+    def _demands(self, project: Project, asked: Submission, spec: JobSpec) -> Demands:
+        usable = self._usable(project) if asked.volumes or spec.directory else {}
+        if unknown := set(asked.volumes) - usable.keys():
+            known = ", ".join(usable) or "none"
+            raise Refused(
+                f"The project has no volume {min(unknown)[:40]!r}. Its volumes are: {known}.", "volumes"
+            )
+        directory = f"{posixpath.normpath(spec.directory)}/"
+        under = [name for name, path in usable.items() if directory.startswith(f"{path}/")]
+        holder = sorted(under, key=lambda name: len(usable[name]))[-1:]
+        tasks, throttle = len(spec.array_tasks) or 1, int(spec.array.partition("%")[2] or 0)
+        laid_out = spec.nodelist or any(option(spec, name) for name in ("nodes", "ntasks-per-node"))
+        return Demands(
+            shape=spec.shape,
+            tasks=min(tasks, throttle or tasks),
+            last_task=max(spec.array_tasks, default=0),
+            vendor=asked.gpu_vendor,
+            gpu_memory_gb=asked.gpu_memory or 0,
+            precision=asked.precision,
+            region=asked.region,
+            volumes=tuple(sorted({*asked.volumes, *holder})),
+            constraint=spec.constraint,
+            nodelist=hostlist.expand(spec.nodelist),
+            exclude=hostlist.expand(spec.exclude),
+            container=bool(spec.container_image or asked.container_image),
+            local_directory=spec.directory.startswith(("/", "~")) and not holder,
+            begins_later=bool(option(spec, "begin")),
+            any_dependency=spec.any_dependency,
+            spreads=bool(option(spec, "gpus") or option(spec, "gpus-per-task")) and not laid_out,
         )
 
-    choice = fleet.choose(tenant, need)
-    refusal = fleet.standing(tenant).closed_because
-    if not refusal and not choice.possible:
-        refusal = f"This can never run on the {tier} tier. {choice.reason}"
-    if not refusal and spec.minutes and spec.minutes > times.max_minutes:
-        refusal = f"It asks for {spec.minutes} minutes, and the {tier} tier allows {times.max_minutes}."
-    return Draft(workload, dependencies, choice, refusal)
+    def _remarks(self, workload: Workload, spec: JobSpec, demands: Demands) -> list[str]:
+        notes = []
+        if tasks := [wanted.target for wanted in spec.dependencies if "_" in wanted.target]:
+            notes.append(f"The dependency on the task {tasks[0]} waits for its whole array.")
+        if fewest_nodes(workload, spec):
+            notes.append(
+                f"The {workload.tier} tier has a limit, so the job takes the fewest nodes of its range."
+            )
+        here = (node.name for pool in self.fleet.pools for node in pool.nodes)
+        if foreign := sorted(set(demands.exclude).difference(here)) if demands.exclude else ():
+            notes.append(f"--exclude={hostlist.compress(foreign)[:200]} was dropped: no such nodes are here.")
+        return notes
+
+    def _refusal(
+        self, workload: Workload, spec: JobSpec, dependencies: tuple[WorkloadDependency, ...]
+    ) -> str:
+        job, tier = self.queue.job_of(workload, dependencies), Tier(workload.tier)
+        longest = self.fleet.times[tier].max_minutes
+        if closed := self.queue.owners.standing(workload.project_id).closed_because:
+            return closed
+        if not self._routes.of(job.need, job.owner):
+            return (
+                f"This can never run on the {tier} tier. {why_never(job.need, job.owner, self.fleet.pools)}"
+            )
+        if spec.minutes and spec.minutes > longest:
+            return f"It asks for {spec.minutes} minutes, and the {tier} tier allows {longest}."
+        hold = held_by(dependencies, one_is_enough=spec.any_dependency)
+        return f"This can never run. {hold.reason}" if hold and hold.hopeless else ""
+
+    def draft(self, project: Project, submission: Submission) -> Draft:
+        spec, fleet = submission.spec(), self.fleet
+        notes = list(spec.notes)
+        asked = with_directives(submission, spec, project, fleet, notes)
+        reservation, demands = self._reservation(project, asked, notes), self._demands(project, asked, spec)
+        tier = Tier.GUARANTEED if reservation else Tier(asked.tier or self._default_tier(project))
+        named = (fleet.clusters.get(asked.cluster) or find_cluster(asked.cluster)) if asked.cluster else None
+        workload = Workload(
+            project=project,
+            user=self.actor.user,
+            name=(spec.name or submission.fallback_name)[:200],
+            kind=asked.kind or (Workload.Kind.SWEEP if spec.array else Workload.Kind.TRAINING),
+            tier=tier.value,
+            submission=submission.as_json(),
+            restart=_restarted_by(spec),
+            failover=_failover(asked, spec, demands),
+            cross_vendor=asked.cross_vendor,
+            gpus=spec.shape.gpus,
+            nodes=spec.shape.nodes,
+            gpu_model=asked.gpu_model[:60],
+            minutes=spec.minutes or fleet.times[tier].default_minutes,
+            array=spec.array,
+            wanted_cluster=named,
+            reservation=reservation,
+            deadline=_deadline(asked, spec, fleet.now),
+            demands=demands.as_json(),
+            mail_due=submission.notify or spec.mail,
+            unplaced=True,
+        )
+        workload.notes = notes + self._remarks(workload, spec, demands)
+        dependencies = tuple(
+            WorkloadDependency(
+                workload=workload, parent=_parent(self.actor, wanted), condition=wanted.condition
+            )
+            for wanted in spec.dependencies
+        )
+        return Draft(workload, dependencies, self._refusal(workload, spec, dependencies))

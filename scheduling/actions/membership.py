@@ -1,17 +1,27 @@
 """Taking a cluster out of the pool, by degrees. It is here because work and commitments have a say."""
 
 from django.db import transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from federation.actions.clusters import forget_cluster, set_membership
 from federation.models import Cluster
 from scheduling.actions import states
 from scheduling.actions.contracts import CAPACITY_LOCK
-from scheduling.actions.drafting import need_of
-from scheduling.actions.stopping import request_recall
-from scheduling.fleet import Fleet
-from scheduling.models import Attempt, Cause, ClusterPolicy, Commitment, Workload
+from scheduling.actions.stopping import recall
+from scheduling.models import (
+    Attempt,
+    Cause,
+    ClusterPolicy,
+    Commitment,
+    Maintenance,
+    Occupancy,
+    Reservation,
+    Workload,
+)
+from scheduling.models.reservations import unfinished
+from scheduling.placement.routes import Routes
+from scheduling.reading.fleet import Fleet
+from scheduling.reading.queue import Queue, may_be_recalled, may_fail_over
 from tenants.access import Actor
 from tenants.errors import Conflict
 from tenants.locks import lock_until_commit
@@ -28,6 +38,8 @@ def _refuse_if_promised(cluster: Cluster) -> None:
         raise Conflict(
             f"GPUs on {cluster} are reserved by {', '.join(contracts)}. Amend to name another cluster."
         )
+    if booked := Reservation.objects.filter(unfinished(timezone.now()), cluster=cluster):
+        raise Conflict(f"GPUs on {cluster} are booked by {', '.join(map(str, booked))}. Cancel those first.")
 
 
 @transaction.atomic
@@ -58,17 +70,23 @@ def remove_cluster(actor: Actor, cluster: Cluster, reason: str, *, force: bool =
 def finish_removal(actor: Actor, cluster: Cluster) -> None:
     """Its workloads and usage stay on record."""
     why = f"{cluster} was removed."
-    unfinished = Attempt.objects.filter(cluster=cluster, ended_at=None).values_list("pk", flat=True)
-    attempts = [attempt for attempt in states.locked_attempts(unfinished) if attempt.ended_at is None]
+    left = Attempt.objects.filter(cluster=cluster, ended_at=None).values_list("pk", flat=True)
+    attempts = [attempt for attempt in states.locked_attempts(left) if attempt.ended_at is None]
     for attempt in attempts:
-        states.end_attempt(attempt, Cause.CLUSTER_REMOVED, why)
-    stranded = list(states.locked(Workload.objects.filter(unplaced=True, wanted_cluster=cluster)))
+        cause = Cause.CLUSTER_LOST if may_fail_over(attempt.workload) else Cause.CLUSTER_REMOVED
+        states.end_attempt(attempt, cause, why)
+    bound = Workload.objects.filter(unplaced=True, wanted_cluster=cluster, failing_over=False)
+    stranded = list(states.locked(bound))
     for workload in stranded:
         states.end_workload(workload, Cause.CLUSTER_REMOVED, why)
     states.announce([*stranded, *(attempt.workload for attempt in attempts)])
     unanswered = ChangeRequest.objects.filter(cluster=cluster.name, state__in=ChangeRequest.OPEN)
     unanswered.update(state=ChangeRequest.State.REJECTED, result=why, finished_at=timezone.now())
     ClusterPolicy.objects.filter(cluster=cluster).delete()
+    Occupancy.objects.filter(cluster=cluster).delete()
+    Maintenance.objects.filter(unfinished(timezone.now()), cluster=cluster).update(
+        cancelled_at=timezone.now()
+    )
     forget_cluster(actor, cluster)
 
 
@@ -83,23 +101,16 @@ def recall_from_draining_clusters() -> None:
         recalled=False,
         workload__origin=Workload.Origin.MOORAGE,
         workload__wanted_cluster=None,
-        workload__cancelled_by="",
     )
-    # One of an array's tasks could start while the rest were being recalled, and would then run twice.
-    ids = list(waiting.filter(Q(workload__array="") | Q(sent_at=None)).values_list("pk", flat=True))
-    if not ids:
+    if not (ids := list(waiting.values_list("pk", flat=True))):
         return
-    fleet, recalled = Fleet(timezone.now()), []
-    for attempt in states.locked_attempts(ids):
-        workload = attempt.workload
-        verdicts = fleet.choose(workload.project.tenant, need_of(workload)).verdicts
-        elsewhere = any(verdict.fits and fleet.clusters[verdict.cluster].takes_work for verdict in verdicts)
-        if not elsewhere or attempt.ended_at or attempt.started_at or (workload.array and attempt.sent_at):
-            continue
-        states.update(attempt, recalled=True)
-        if attempt.sent_at is None:
-            states.end_attempt(attempt, Cause.CANCELLED, "")
-        else:
-            request_recall(DRAINING, attempt)
-        recalled.append(workload)
+    attempts = [a for a in states.locked_attempts(ids) if a.ended_at is None and may_be_recalled(a)]
+    queue = Queue(Fleet(timezone.now()), {attempt.workload.project for attempt in attempts}, only=())
+    routes, recalled = Routes(queue.fleet.pools), []
+    for attempt in attempts:
+        job = queue.job_of(attempt.workload)
+        pools = (pool for route in routes.of(job.need, job.owner) for pool, _ in route.options)
+        if any(pool.online and not pool.closed for pool in pools):
+            recall(DRAINING, attempt)
+            recalled.append(attempt.workload)
     states.announce(recalled)

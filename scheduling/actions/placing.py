@@ -1,140 +1,153 @@
-"""Taking workloads from the global queue to a cluster."""
+"""Running a cycle of the global scheduler, and carrying out what it decides."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
 
-from django.db import transaction
-from django.db.models import Max
+from django.db import connection, transaction
+from django.db.models import Max, Q
 from django.utils import timezone
+from django_scopes import scopes_disabled
 
-from federation.models import Cluster
 from scheduling.actions import states
-from scheduling.actions.drafting import need_of
-from scheduling.fleet import Fleet
-from scheduling.models import Attempt, Cause, Workload, WorkloadDependency
-from scheduling.sbatch import Condition
-from scheduling.submission import Submission
+from scheduling.actions.dispatching import dispatch, new_attempt
+from scheduling.actions.failover import supersede
+from scheduling.actions.stopping import recall
+from scheduling.models import Attempt, Cause, Workload
+from scheduling.placement.cycle import decide
+from scheduling.placement.decision import Decision, Step
+from scheduling.placement.verdicts import verdicts_of, why_waiting
+from scheduling.reading.fleet import Fleet
+from scheduling.reading.queue import Queue, may_be_recalled
+from scheduling.signals import workloads_changed
 from tenants.access import Actor
-from tenants.actions.requests import draft_request, file_requests
 from tenants.locks import lock_until_commit
-from tenants.models import ChangeRequest, Tenant
 
-WITHIN_CONTRACT = "A member may run work within the tenant's contract"
-AWAITED = {
-    Condition.STARTED: "start",
-    Condition.ENDED: "end",
-    Condition.SUCCEEDED: "succeed",
-    Condition.FAILED: "fail",
-}
-
-
-def lock_placement(tenant: Tenant) -> None:
-    """A tenant's work is placed by one transaction at a time, so that two don't take the same room."""
-    lock_until_commit(f"placement for {tenant.slug}")
-
-
-def _met(dependency: WorkloadDependency) -> bool | None:
-    """None while it is too early to say."""
-    parent, condition = dependency.parent, dependency.condition
-    if condition == Condition.STARTED and parent.started_at:
-        return True
-    if not parent.finished:
-        return None
-    succeeded = parent.state == Workload.State.SUCCEEDED
-    return {Condition.SUCCEEDED: succeeded, Condition.FAILED: not succeeded}.get(Condition(condition), True)
+SOONER = Actor(rule="waiting work goes to the cluster that can start it first")
+# An estimate is written again only when it has moved by this much, and by a tenth of the wait.
+NOTICEABLE = timedelta(seconds=30)
+Outlook = tuple[str | None, datetime | None]  # why it waits, unless Slurm says that, and until when
+SHOW_OUTLOOKS = """
+UPDATE scheduling_workload AS w SET reason = COALESCE(o.reason, w.reason), estimated_start = o.starts
+FROM unnest(%s::text[], %s::text[], %s::timestamptz[]) AS o(id, reason, starts)
+WHERE w.id = o.id AND w.id IN (
+    SELECT id FROM scheduling_workload WHERE id = ANY(%s) AND state IN ('queued', 'unknown')
+    FOR NO KEY UPDATE SKIP LOCKED
+) AND (o.reason IS NULL OR w.unplaced)
+"""
 
 
-def _held_back(workload: Workload, dependencies: Sequence[WorkloadDependency]) -> bool:
-    """Sets the reason, and the cause too if the dependencies can never be met."""
-    outcomes = [_met(dependency) for dependency in dependencies]
-    one_is_enough = Submission(**workload.submission).spec().any_dependency
-    if any(outcomes) if one_is_enough else all(outcomes):
-        return False
-    hopeless = None not in outcomes if one_is_enough else False in outcomes
-    culprit = dependencies[outcomes.index(False if hopeless else None)]
-    awaited = f"{culprit.parent_id} to {AWAITED[Condition(culprit.condition)]}"
-    workload.reason = f"It waited for {awaited}, which it didn't." if hopeless else f"Waiting for {awaited}."
-    workload.cause = Cause.DEPENDENCY if hopeless else ""
-    return True
+def lock_placement() -> None:
+    """One cycle at a time, so that two don't hand out the same room."""
+    lock_until_commit("placement")
 
 
-def decide(
-    workload: Workload, dependencies: Sequence[WorkloadDependency], fleet: Fleet, number: int
-) -> Attempt | None:
-    """Say on the workload where it goes or why it waits. Nothing is saved."""
-    tenant = workload.project.tenant
-    if dependencies and _held_back(workload, dependencies):
-        return None
-    if closed := fleet.standing(tenant).closed_because:
-        workload.reason = closed
-        return None
-    need = need_of(workload)
-    choice = fleet.choose(tenant, need)
-    # A dependent job most likely reads what its parent wrote, so it follows where it can.
-    if not need.cluster and dependencies and (home := dependencies[0].parent.cluster):
-        beside_parent = fleet.choose(tenant, replace(need, cluster=home.name))
-        staying = home.membership in (Cluster.Membership.OPEN, Cluster.Membership.CORDONED)
-        choice = beside_parent if beside_parent.possible and staying else choice
-    if choice.chosen is None:
-        workload.reason = choice.reason
-        return None
-    cluster, model = fleet.clusters[choice.chosen.cluster], choice.chosen.gpu_model
-    fleet.take(tenant, need, choice.chosen)
-    workload.cluster, workload.unplaced, workload.reason = cluster, False, f"On its way to {cluster}."
-    return Attempt(
-        workload=workload,
-        number=number,
-        cluster=cluster,
-        gpu_model=model,
-        units=choice.chosen.units,
-        reason=workload.reason,
-    )
+def estimate_of(decision: Decision) -> datetime | None:
+    return None if decision.starts is None else datetime.fromtimestamp(round(decision.starts), UTC)
 
 
-def dispatch(attempts: Sequence[Attempt]) -> None:
-    """Save new attempts, and ask their clusters' site workers to submit them."""
-    Attempt.objects.bulk_create(attempts, batch_size=500)
-    file_requests(
-        draft_request(
-            Actor(attempt.workload.user, attempt.workload.project.tenant),
-            ChangeRequest.Kind.SUBMIT,
-            attempt.cluster.name,
-            reason=f"Attempt {attempt.number} of workload {attempt.workload_id}",
-            rule=WITHIN_CONTRACT,
-            subject=attempt.pk,
-            tenant=attempt.workload.project.tenant,
-        )
-        for attempt in attempts
-    )
+def _after(parent: Workload | None, now: datetime) -> datetime | None:
+    starts = parent and (parent.started_at or parent.estimated_start)
+    return max(now, starts + timedelta(minutes=parent.minutes or 0)) if parent and starts else None
+
+
+def attempt_for(queue: Queue, decision: Decision, number: int) -> Attempt:
+    """Says on the workload where it goes. Nothing is saved."""
+    verdicts = [asdict(verdict) for verdict in verdicts_of(decision, queue.fleet.pools)]
+    attempt = new_attempt(queue, decision, number, verdicts)
+    attempt.workload.estimated_start = estimate_of(decision)
+    return attempt
+
+
+def outlooks(queue: Queue, decisions: Sequence[Decision]) -> dict[str, Outlook]:
+    """For the workloads that stay where they are."""
+    found: dict[str, Outlook] = {
+        pk: (hold.reason, _after(hold.parent, queue.fleet.now)) for pk, hold in queue.holds.items()
+    }
+    for decision in decisions:
+        if decision.step == Step.WAIT:
+            placed = decision.job.id in queue.attempts
+            reason = None if placed else why_waiting(decision, queue.fleet.pools)
+            found[decision.job.id] = reason, estimate_of(decision)
+    return found
+
+
+def _differs(workload: Workload, outlook: Outlook, now: datetime) -> bool:
+    (reason, starts), shown = outlook, workload.estimated_start
+    if workload.state == Workload.State.RUNNING:
+        return False  # an array, some of whose tasks wait
+    if reason not in (None, workload.reason) or starts is None or shown is None:
+        return reason not in (None, workload.reason) or starts != shown
+    return abs(starts - shown) > max(NOTICEABLE, (starts - now) / 10)
+
+
+def _show(queue: Queue, found: dict[str, Outlook]) -> list[Workload]:
+    now = queue.fleet.now
+    ids = [pk for pk, outlook in found.items() if _differs(queue.workloads[pk], outlook, now)]
+    if ids:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                SHOW_OUTLOOKS, [ids, [found[pk][0] for pk in ids], [found[pk][1] for pk in ids], ids]
+            )
+    return [queue.workloads[pk] for pk in ids]
+
+
+def _move(queue: Queue, decisions: Sequence[Decision], hopeless: Collection[str]) -> list[Workload]:
+    """A workload that someone else has locked or changed meanwhile is left to the next cycle."""
+    ids = [*hopeless, *(decision.job.id for decision in decisions)]
+    if not ids:
+        return []
+    unfinished = Workload.objects.filter(pk__in=ids, ended_at=None, cancelled_by="")
+    rows = {workload.pk: workload for workload in states.locked(unfinished, skip=True)}
+    earlier = Attempt.objects.filter(workload__in=rows).order_by()
+    numbers = dict(earlier.values_list("workload").annotate(last=Max("number")))
+    present = {
+        attempt.workload_id: attempt for attempt in earlier.filter(ended_at=None).select_related("cluster")
+    }
+    for pk in rows.keys() & hopeless:
+        states.end_workload(rows[pk], Cause.DEPENDENCY, queue.holds[pk].reason)
+
+    attempts = []
+    for decision in decisions:
+        pk = decision.job.id
+        if pk not in rows or present.get(pk) != queue.attempts.get(pk):
+            continue
+        queue.workloads[pk] = rows[pk]
+        if attempt := present.get(pk):
+            attempt.workload = rows[pk]
+            if decision.step == Step.RECALL:
+                if may_be_recalled(attempt) and not attempt.recalled:
+                    recall(SOONER, attempt)
+                continue
+            if not attempt.cluster.given_up_at:
+                continue
+            supersede(attempt)
+        attempts.append(attempt_for(queue, decision, numbers.get(pk, 0) + 1))
+    placed = ["cluster", "unplaced", "reason", "estimated_start", "state_volume", "notes"]
+    Workload.objects.bulk_update([attempt.workload for attempt in attempts], placed, batch_size=200)
+    dispatch(attempts)
+    return list(rows.values())
+
+
+def carry_out(queue: Queue, decisions: Sequence[Decision], *, but_for: Collection[str] = ()) -> None:
+    """`but_for` has the workloads that aren't saved yet."""
+    decisions = [decision for decision in decisions if decision.job.id not in but_for]
+    found = {pk: outlook for pk, outlook in outlooks(queue, decisions).items() if pk not in but_for}
+    hopeless = {pk for pk, hold in queue.holds.items() if hold.hopeless and pk not in but_for}
+    moving = [decision for decision in decisions if decision.step != Step.WAIT]
+    changed = _move(queue, moving, hopeless) + _show(queue, found)
+    if tenant_ids := {queue.owners.projects[workload.project_id].tenant_id for workload in changed}:
+        workloads_changed.send(Workload, tenant_ids=tenant_ids)
 
 
 @transaction.atomic
+@scopes_disabled()
 def place_waiting() -> None:
-    waiting = list(states.locked(Workload.objects.filter(unplaced=True)))
-    if not waiting:
-        return
-    for tenant in sorted({workload.project.tenant for workload in waiting}, key=lambda tenant: tenant.pk):
-        lock_placement(tenant)
-    fleet = Fleet(timezone.now())
-    dependencies = defaultdict(list)
-    for row in (
-        WorkloadDependency.objects.filter(workload__in=waiting)
-        .select_related("parent__cluster")
-        .order_by("id")
+    stirring = Q(waiting__gt=0) | Q(cluster__given_up_at__isnull=False)
+    if (
+        Workload.objects.filter(unplaced=True).exists()
+        or Attempt.objects.filter(stirring, ended_at=None).exists()
     ):
-        dependencies[row.workload_id].append(row)
-    earlier = Attempt.objects.filter(workload__in=waiting).order_by()
-    numbers = dict(earlier.values_list("workload").annotate(last=Max("number")))
-    attempts, changed = [], []
-    for workload in sorted(waiting, key=lambda workload: workload.created_at):
-        reason = workload.reason
-        if attempt := decide(workload, dependencies[workload.pk], fleet, numbers.get(workload.pk, 0) + 1):
-            attempts.append(attempt)
-        if attempt or workload.reason != reason or workload.cause:
-            workload.save(update_fields=["cluster", "unplaced", "reason", "cause"])
-            changed.append(workload)
-        if workload.cause:
-            states.end_workload(workload, workload.cause, workload.reason)
-    dispatch(attempts)
-    states.announce(changed)
+        lock_placement()
+        queue = Queue(Fleet(timezone.now()))
+        carry_out(queue, decide(queue.snapshot(), queue.fleet.now.timestamp()))

@@ -7,8 +7,8 @@ from django.db import transaction
 from django_scopes import scopes_disabled
 
 from federation.models import Cluster
-from scheduling.fleet import tier_times
 from scheduling.models import TierPolicy
+from scheduling.reading.terms import tier_times
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.requests import draft_request, file_requests
@@ -42,6 +42,17 @@ def request_policy(
         )
         for cluster in (Cluster.objects.all() if clusters is None else clusters)
     )
+
+
+@scopes_disabled()
+def refresh_policy(rule: Actor, reason: str, clusters: Iterable[Cluster]) -> None:
+    """For changes that come often. A request that waits for staff will show them without another."""
+    if clusters := list(clusters):
+        pending = ChangeRequest.objects.filter(
+            kind=ChangeRequest.Kind.POLICY, state=ChangeRequest.State.PENDING
+        )
+        asked = set(pending.values_list("cluster", flat=True))
+        request_policy(rule, reason, [cluster for cluster in clusters if cluster.name not in asked])
 
 
 @transaction.atomic

@@ -8,17 +8,24 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from federation.models import Cluster
-from scheduling.models import Attempt, Cause, Workload
+from scheduling.models import Attempt, Cause, Reservation, Workload
 from scheduling.signals import workloads_changed
 
 MOST_NODE_FAILURES = 3
 ENDINGS = {"": Workload.State.SUCCEEDED, Cause.CANCELLED: Workload.State.CANCELLED}
+ATTEMPT_ENDINGS = {
+    "": Attempt.State.SUCCEEDED,
+    Cause.CANCELLED: Attempt.State.CANCELLED,
+    Cause.PREEMPTED: Attempt.State.PREEMPTED,
+    Cause.CLUSTER_LOST: Attempt.State.SUPERSEDED,
+}
+LOAN_IS_OVER = "The reservation that it borrowed is over."
 
 
-def locked(workloads: QuerySet[Workload]) -> QuerySet[Workload]:
+def locked(workloads: QuerySet[Workload], *, skip: bool = False) -> QuerySet[Workload]:
     """Always in the order of their ids, so that two batches can't deadlock."""
-    with_relations = workloads.prefetch_related("project__tenant", "user", "wanted_cluster", "cluster")
-    return with_relations.select_for_update(of=("self",), no_key=True).order_by("pk")
+    with_relations = workloads.prefetch_related("project__tenant", "user", "cluster", "state_volume")
+    return with_relations.select_for_update(of=("self",), no_key=True, skip_locked=skip).order_by("pk")
 
 
 def locked_attempts(ids: Iterable[int]) -> list[Attempt]:
@@ -46,16 +53,30 @@ def update(row: Workload | Attempt, **values: object) -> bool:
     return bool(differing)
 
 
+def _progress(attempt: Attempt) -> dict[str, object]:
+    progress: dict[str, object] = {"slurm_job_id": attempt.slurm_job_id}
+    if attempt.started_at:
+        progress |= {
+            "ran_on_id": attempt.cluster_id,
+            "ran_on_model": attempt.gpu_model,
+            "failing_over": False,
+        }
+        progress |= {"started_at": attempt.workload.started_at or attempt.started_at}
+    return progress | ({"estimated_start": None} if attempt.state == Attempt.State.RUNNING else {})
+
+
 def show_attempt(attempt: Attempt, state: Attempt.State, reason: str, **details: object) -> None:
     """Record how an unfinished attempt stands. Its workload stands the same."""
+    if attempt.ended_at:
+        update(attempt, **details)  # it was superseded while sbatch was answering
+        return
     update(attempt, state=state, reason=reason, **details)
     workload = attempt.workload
     update(
         workload,
         state=state.value,
         reason=f"Being cancelled by {workload.cancelled_by}." if workload.cancelled_by else reason,
-        slurm_job_id=attempt.slurm_job_id,
-        started_at=workload.started_at or attempt.started_at,
+        **_progress(attempt),
     )
 
 
@@ -73,11 +94,14 @@ def end_workload(
         reason=reason,
         exit_code=exit_code,
         unplaced=False,
+        estimated_start=None,
         ended_at=ended_at,
     )
 
 
 def _restarts(attempt: Attempt) -> bool:
+    if attempt.cause == Cause.CLUSTER_LOST:
+        return True
     if attempt.workload.restart != Workload.Restart.MOORAGE:
         return False
     if attempt.cause == Cause.NODE_FAILURE:
@@ -85,39 +109,47 @@ def _restarts(attempt: Attempt) -> bool:
     return attempt.cause == Cause.PREEMPTED
 
 
-def end_attempt(attempt: Attempt, cause: str, reason: str, **details: object) -> None:
-    """An empty cause means success. The workload ends too, unless Moorage is to run it again."""
-    workload = attempt.workload
-    if cause == Cause.CANCELLED and attempt.evicted and not workload.cancelled_by:
-        cause, reason = Cause.PREEMPTED, "It was stopped because the contract no longer reserves its GPUs."
-    recalled = (
-        cause == Cause.CANCELLED
-        and attempt.recalled
-        and not (attempt.started_at or details.get("started_at"))
-    )
-    if recalled:
-        reason = f"It was taken back from {workload.cluster} before it started."
-    state = Attempt.State.PREEMPTED if cause == Cause.PREEMPTED else ENDINGS.get(cause, Attempt.State.FAILED)
-    details = {"ended_at": timezone.now(), "held": {}, "gpus_held": 0} | details
-    update(attempt, state=state.value, cause=cause, reason=reason, **details)
-    update(workload, slurm_job_id=attempt.slurm_job_id, started_at=workload.started_at or attempt.started_at)
+def _true_ending(attempt: Attempt, cause: str, reason: str) -> tuple[str, str]:
+    """To Slurm, an eviction is a cancellation, and the end of a reservation is a time limit."""
+    if cause == Cause.CANCELLED and attempt.evicted and not attempt.workload.cancelled_by:
+        return Cause.PREEMPTED, attempt.evicted
+    over = Reservation.objects.filter(pk=attempt.reservation, ends__lte=timezone.now())
+    if cause == Cause.TIME_LIMIT and attempt.borrowing and over.exists():
+        return Cause.PREEMPTED, LOAN_IS_OVER
+    return cause, reason
 
+
+def end_attempt(attempt: Attempt, cause: str, reason: str, **details: object) -> None:
+    """An empty cause means success. The workload ends too, unless it goes back to the global queue."""
+    workload = attempt.workload
+    if attempt.ended_at:
+        return
+    cause, reason = _true_ending(attempt, cause, reason)
+    started = attempt.started_at or details.get("started_at")
+    if recalled := cause == Cause.CANCELLED and attempt.recalled and not started:
+        reason = f"It was taken back from {workload.cluster} before it started."
+    state = ATTEMPT_ENDINGS.get(cause, Attempt.State.FAILED)
+    details = {
+        "ended_at": timezone.now(),
+        "held": {},
+        "gpus_held": 0,
+        "units_held": 0,
+        "waiting": 0,
+    } | details
+    update(attempt, state=state, cause=cause, reason=reason, **details)
+    update(workload, **_progress(attempt))
     if cause and workload.cancelled_by:
         cause, reason = Cause.CANCELLED, f"Cancelled by {workload.cancelled_by}."
-    elif recalled:
+    elif recalled or _restarts(attempt):
         update(
             workload,
             state=Workload.State.QUEUED,
             unplaced=True,
             cluster=None,
             slurm_job_id=None,
-            reason=reason,
+            failing_over=workload.failing_over or cause == Cause.CLUSTER_LOST,
+            reason=reason if recalled else f"{reason} It will run again.",
         )
-        return
-    elif _restarts(attempt):
-        # Its folder and its log are on this cluster.
-        waiting = {"state": Workload.State.QUEUED, "unplaced": True, "slurm_job_id": None}
-        update(workload, **waiting, reason=f"{reason} It will run again.", wanted_cluster=workload.cluster)
         return
     end_workload(workload, cause, reason, attempt.exit_code, attempt.ended_at)
 

@@ -1,14 +1,20 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.db import transaction
 from django.utils import timezone
+from django_scopes import scopes_disabled
 
+from scheduling import queues
 from scheduling.actions import states
-from scheduling.actions.drafting import Draft, draft_workload
-from scheduling.actions.placing import decide, dispatch, lock_placement
-from scheduling.fleet import Fleet
+from scheduling.actions.dispatching import dispatch
+from scheduling.actions.drafting import Draft, Drafter
+from scheduling.actions.placing import attempt_for, carry_out, lock_placement, outlooks
 from scheduling.models import Workload, WorkloadDependency
+from scheduling.placement.cycle import decide
+from scheduling.placement.decision import Step
+from scheduling.reading.fleet import Fleet
+from scheduling.reading.queue import Queue
 from scheduling.submission import Submission
 from tenants.access import Actor
 from tenants.actions import audit
@@ -16,6 +22,7 @@ from tenants.errors import Conflict, Forbidden, Refused
 from tenants.models import AuditEntry, Project
 
 MOST_IN_BULK = 2000
+LONG_QUEUE = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +36,6 @@ def _require_membership(actor: Actor, project: Project) -> None:
     """A job runs as its member's Unix user, so not even staff can submit for a project they aren't in."""
     _ = actor.member_of
     actor.require("submit_work", project)
-
-
-def preview_workload(actor: Actor, project: Project, submission: Submission) -> Draft:
-    """What submitting would do. Nothing is queued, and a request that can never run is not an error."""
-    actor.require("submit_work", project)
-    return draft_workload(actor, project, submission, Fleet(timezone.now()))
 
 
 def _earlier(actor: Actor, orders: Sequence[Order]) -> dict[str, Workload]:
@@ -56,17 +57,22 @@ def submit_workloads(actor: Actor, orders: Sequence[Order]) -> list[Workload]:
     """All of them, or none. An order whose key has been seen gets the workload that it made then."""
     if len(orders) > MOST_IN_BULK:
         raise Refused(f"Send at most {MOST_IN_BULK} workloads at once, or use an array.")
-    for project in {order.project for order in orders}:
+    projects = {order.project for order in orders}
+    for project in projects:
         _require_membership(actor, project)
-    lock_placement(actor.member_of)
-    by_key, fleet = _earlier(actor, orders), Fleet(timezone.now())
-    workloads, drafts, attempts = [], [], []
+    lock_placement()
+    by_key = _earlier(actor, orders)
+    with scopes_disabled():
+        # Behind a long queue, only what binds at once is placed here, and the rest by the worker's cycle.
+        crowded = Workload.objects.filter(unplaced=True).order_by()[LONG_QUEUE:].exists()
+        queue = Queue(Fleet(timezone.now()), projects, only=() if crowded else None)
+    drafter, workloads, drafts = Drafter(actor, queue), [], []
     for position, order in enumerate(orders, 1):
         try:
             if known := by_key.get(order.idempotency_key):
                 workloads.append(_same_request(known, order))
                 continue
-            draft = draft_workload(actor, order.project, order.submission, fleet)
+            draft = drafter.draft(order.project, order.submission)
             if draft.refusal:
                 raise Refused(draft.refusal)
         except Refused as error:
@@ -74,20 +80,41 @@ def submit_workloads(actor: Actor, orders: Sequence[Order]) -> list[Workload]:
         workload = draft.workload
         if order.idempotency_key:
             workload.idempotency_key, by_key[order.idempotency_key] = order.idempotency_key, workload
-        if attempt := decide(workload, draft.dependencies, fleet, 1):
-            attempts.append(attempt)
-        elif workload.cause:
-            raise Refused(f"This can never run. {workload.reason}")
         workloads.append(workload)
         drafts.append(draft)
+    if drafts:
+        _enter(actor, queue, drafts, crowded=crowded)
+    return workloads
 
-    new = Workload.objects.bulk_create((draft.workload for draft in drafts), batch_size=500)
+
+@scopes_disabled()
+def _enter(actor: Actor, queue: Queue, drafts: Sequence[Draft], *, crowded: bool) -> None:
+    """Run a cycle with the new workloads in it, and save them as it leaves them."""
+    new = {draft.workload.pk: draft.workload for draft in drafts}
+    for draft in drafts:
+        if draft.workload.wanted_cluster_id or draft.workload.reservation_id or not crowded:
+            queue.add(draft.workload, draft.dependencies)
+        else:
+            draft.workload.reason = "Waiting for the scheduler's next cycle."
+    decisions = decide(queue.snapshot(), queue.fleet.now.timestamp())
+    ours = [decision for decision in decisions if decision.job.id in new]
+    attempts = [attempt_for(queue, decision, 1) for decision in ours if decision.step != Step.WAIT]
+    for pk, (reason, starts) in outlooks(queue, ours).items():
+        if pk in new:
+            new[pk].reason, new[pk].estimated_start = reason or "", starts
+
+    Workload.objects.bulk_create(new.values(), batch_size=500)
     WorkloadDependency.objects.bulk_create(row for draft in drafts for row in draft.dependencies)
-    entries = (audit.entry(actor, "workload.submit", w, actor.tenant, project=w.project.slug) for w in new)
+    entries = (
+        audit.entry(actor, "workload.submit", w, actor.tenant, project=w.project.slug) for w in new.values()
+    )
     AuditEntry.objects.bulk_create(entries, batch_size=500)
     dispatch(attempts)
-    states.announce(new)
-    return workloads
+    if crowded:
+        queues.wake(queues.PLACE, queues.CONTROL)
+    else:
+        carry_out(queue, decisions, but_for=new)
+    states.announce(new.values())
 
 
 def submit_workload(
@@ -103,4 +130,7 @@ def resubmit_workload(actor: Actor, workload: Workload, idempotency_key: str = "
     submission = Submission(**workload.submission)
     if submission.environment and workload.user != actor.user:
         raise Forbidden(f"The environment of {workload} may hold secrets, so only its owner can resubmit it.")
+    passed = workload.deadline and workload.deadline <= timezone.now()
+    if passed and not submission.deadline.lower().startswith("now"):
+        submission = replace(submission, deadline="")
     return submit_workload(actor, workload.project, submission, idempotency_key)

@@ -8,8 +8,8 @@ from django.template.response import TemplateResponse
 from django.urls import reverse
 
 from scheduling.actions.policy import set_tier_times
-from scheduling.fleet import tier_times
 from scheduling.models import TierPolicy
+from scheduling.reading.terms import tier_times
 from tenants.access import Actor
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import link, table

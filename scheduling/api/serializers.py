@@ -101,12 +101,11 @@ class PreviewSerializer(WorkloadSerializer):
         return self.context["draft"].outlook
 
     def get_cluster(self, _workload: Workload) -> str | None:
-        draft = self.context["draft"]
-        return draft.choice.chosen.cluster if draft.choice.chosen and not draft.refusal else None
+        return self.context["draft"].cluster
 
     @extend_schema_field(VerdictSerializer(many=True))
     def get_verdicts(self, _workload: Workload) -> object:
-        return VerdictSerializer(self.context["draft"].choice.verdicts, many=True).data
+        return VerdictSerializer(self.context["draft"].verdicts, many=True).data
 
 
 class OutputSerializer(serializers.Serializer[Any]):

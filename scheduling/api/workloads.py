@@ -10,8 +10,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
+from scheduling.actions.previewing import preview_workload
 from scheduling.actions.stopping import cancel_workload
-from scheduling.actions.submitting import Order, preview_workload, resubmit_workload, submit_workloads
+from scheduling.actions.submitting import Order, resubmit_workload, submit_workloads
 from scheduling.api.serializers import OutputSerializer, PreviewSerializer, RunSerializer, WorkloadSerializer
 from scheduling.api.submissions import KEY_LENGTH, BulkInput, SubmissionInput
 from scheduling.models import Attempt, Run, Workload

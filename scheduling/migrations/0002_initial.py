@@ -22,6 +22,25 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="commitment",
+            name="stands_in_for",
+            field=models.ForeignKey(
+                blank=True,
+                help_text="A commitment on a lost cluster, which has that many fewer GPUs meanwhile.",
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="+",
+                to="scheduling.commitment",
+            ),
+        ),
+        migrations.AddField(
+            model_name="maintenance",
+            name="cluster",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="federation.cluster"
+            ),
+        ),
+        migrations.AddField(
             model_name="metermark",
             name="cluster",
             field=models.OneToOneField(
@@ -29,10 +48,116 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="occupancy",
+            name="cluster",
+            field=models.OneToOneField(
+                on_delete=django.db.models.deletion.CASCADE, related_name="+", to="federation.cluster"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="placementpolicy",
+            constraint=models.CheckConstraint(condition=models.Q(("id", 1)), name="one_placement_policy"),
+        ),
+        migrations.AddField(
+            model_name="quota",
+            name="cluster",
+            field=models.ForeignKey(
+                blank=True,
+                help_text="Empty counts them all.",
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="federation.cluster",
+            ),
+        ),
+        migrations.AddField(
+            model_name="quota",
+            name="institution",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="tenants.institution",
+            ),
+        ),
+        migrations.AddField(
+            model_name="quota",
+            name="project",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="tenants.project",
+            ),
+        ),
+        migrations.AddField(
+            model_name="quota",
+            name="tenant",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.tenant"
+            ),
+        ),
+        migrations.AddField(
+            model_name="quotaoverride",
+            name="quota",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="overrides", to="scheduling.quota"
+            ),
+        ),
+        migrations.AddField(
+            model_name="quotawarning",
+            name="quota",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="warnings", to="scheduling.quota"
+            ),
+        ),
+        migrations.AddField(
+            model_name="reservation",
+            name="cluster",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="federation.cluster"
+            ),
+        ),
+        migrations.AddField(
+            model_name="reservation",
+            name="project",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="reservations", to="tenants.project"
+            ),
+        ),
+        migrations.AddField(
             model_name="run",
             name="attempt",
             field=models.ForeignKey(
                 on_delete=django.db.models.deletion.CASCADE, related_name="runs", to="scheduling.attempt"
+            ),
+        ),
+        migrations.AddField(
+            model_name="share",
+            name="cluster",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="+", to="federation.cluster"
+            ),
+        ),
+        migrations.AddField(
+            model_name="share",
+            name="quota",
+            field=models.ForeignKey(
+                blank=True,
+                help_text="Empty: the ceiling.",
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="shares",
+                to="scheduling.quota",
+            ),
+        ),
+        migrations.AddField(
+            model_name="share",
+            name="tenant",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="+", to="tenants.tenant"
             ),
         ),
         migrations.AddConstraint(
@@ -61,6 +186,39 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="workloads",
                 to="tenants.project",
+            ),
+        ),
+        migrations.AddField(
+            model_name="workload",
+            name="ran_on",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="federation.cluster",
+            ),
+        ),
+        migrations.AddField(
+            model_name="workload",
+            name="reservation",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="scheduling.reservation",
+            ),
+        ),
+        migrations.AddField(
+            model_name="workload",
+            name="state_volume",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="federation.volume",
             ),
         ),
         migrations.AddField(
@@ -115,6 +273,53 @@ class Migration(migrations.Migration):
             model_name="commitment",
             constraint=models.CheckConstraint(
                 condition=models.Q(("starts__lt", models.F("ends"))), name="commitment_term"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="maintenance",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("starts__lt", models.F("ends"))), name="maintenance_term"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="quota",
+            constraint=models.UniqueConstraint(
+                fields=("tenant", "project", "institution", "cluster", "gpu_model", "per"),
+                name="one_quota_of_a_kind",
+                nulls_distinct=False,
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="quota",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("project", None), ("institution", None), _connector="OR"),
+                name="quota_has_one_holder",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="quotawarning",
+            constraint=models.UniqueConstraint(
+                fields=("quota", "period_starts", "amount", "percent"), name="warned_once"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="reservation",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("starts__lt", models.F("ends"))), name="reservation_term"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="share",
+            constraint=models.UniqueConstraint(
+                fields=("tenant", "quota", "cluster", "account", "unix_user", "partition"),
+                name="one_share_for_a_limit",
+                nulls_distinct=False,
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="share",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("granted__lte", models.F("held"))), name="share_is_held"
             ),
         ),
         migrations.AddIndex(

@@ -21,6 +21,7 @@ class Attempt(models.Model):
         FAILED = "failed"
         CANCELLED = "cancelled"
         PREEMPTED = "preempted"
+        SUPERSEDED = "superseded"
         UNKNOWN = "unknown"
 
     workload = models.ForeignKey(Workload, models.CASCADE, related_name="attempts", db_index=False)
@@ -29,21 +30,25 @@ class Attempt(models.Model):
     gpu_model = models.CharField("GPU model", max_length=60, blank=True, help_text="Of its partition.")
     slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
     unix_user = models.CharField("Unix user", max_length=100, blank=True)
-    units = models.PositiveBigIntegerField(
-        default=0, help_text="The most that it can count against its tier at once."
-    )
+    partition = models.CharField(max_length=100, blank=True)
+    reservation = models.CharField(max_length=10, blank=True, help_text="The id of the one that it runs in.")
+    hints = models.JSONField(default=list, help_text="Options that keep it on few nodes, and one switch.")
+    verdicts = models.JSONField(default=list, help_text="Why each cluster won or lost.")
+    gpus = models.PositiveIntegerField("GPUs", default=0, help_text="For the job, or for one of its tasks.")
+    units = models.PositiveBigIntegerField(default=0, help_text="What those count against their tier.")
+    waiting = models.PositiveIntegerField(default=0, help_text="How many would start if there were room.")
     sent_at = models.DateTimeField(null=True, blank=True, help_text="From then on, Slurm may have the job.")
-    evicted = models.BooleanField(default=False, help_text="Moorage is stopping it to free its GPUs.")
+    evicted = models.CharField(max_length=200, blank=True, help_text="Why Moorage is stopping it.")
     recalled = models.BooleanField(
         default=False, help_text="Moorage is taking it back to place it elsewhere."
     )
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     reason = models.TextField(blank=True)
-    deferred = models.BooleanField(default=False, help_text="Queued, and would not start even with room.")
     cause = models.CharField(max_length=20, choices=Cause, blank=True)
     exit_code = models.IntegerField(null=True, blank=True)
     gpus_held = models.PositiveIntegerField("GPUs held", default=0)
+    units_held = models.PositiveBigIntegerField(default=0)
     held = models.JSONField(default=dict, help_text="The indexes of the GPUs that it holds, by node.")
     nodes = models.JSONField(default=list)
     tasks = models.JSONField(default=dict, help_text="An array's started tasks: job id and state, by index.")
@@ -56,6 +61,7 @@ class Attempt(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
+    billed_until = models.DateTimeField(null=True, blank=True, help_text="If superseded: the last contact.")
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="workload__project__tenant")
 
@@ -78,6 +84,12 @@ class Attempt(models.Model):
     @property
     def tag(self) -> str:
         return f"{TAG_PREFIX}{self}"
+
+    @property
+    def borrowing(self) -> bool:
+        """Moorage put it in a reservation that sat idle."""
+        workload = self.workload
+        return bool(self.reservation) and not workload.reservation_id and workload.origin == "moorage"
 
     def job_name(self, task: int | None) -> str:
         """As Slurm's commands take it. One task's own id may be the array's too, so tasks go by index."""
@@ -110,7 +122,7 @@ class Run(models.Model):
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, blank=True)
     metered_seconds = models.PositiveBigIntegerField(default=0)
-    metered_until = models.DateTimeField()
+    metered_until = models.DateTimeField(db_index=True)
     ledger_rows = models.PositiveIntegerField(default=0)
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="attempt__workload__project__tenant")

@@ -16,6 +16,14 @@ class Commitment(models.Model):
     gpus = models.PositiveIntegerField("GPUs")
     starts = models.DateTimeField()
     ends = models.DateTimeField()
+    stands_in_for = models.ForeignKey(
+        "self",
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="A commitment on a lost cluster, which has that many fewer GPUs meanwhile.",
+    )
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="contract__tenant")
 

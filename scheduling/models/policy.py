@@ -39,6 +39,7 @@ class ClusterPolicy(models.Model):
     digest = models.CharField(max_length=64, blank=True, help_text="Of the policy that it last agreed with.")
     agreed_at = models.DateTimeField(null=True, blank=True)
     waiting = models.JSONField(default=dict, help_text="Members who have no association yet, and why.")
+    site_windows = models.JSONField(default=list, help_text="The site's own reservations: nodes, start, end.")
 
     class Meta:
         verbose_name_plural = "cluster policies"

@@ -1,20 +1,15 @@
-import secrets
+from datetime import timedelta
 from typing import ClassVar, Self
 
 from django.db import models
 from django_scopes import ScopedManager
 
-from federation.models import Cluster
+from federation.models import Cluster, Volume
+from scheduling.models.ids import new_workload_id
+from scheduling.models.reservations import Reservation
 from scheduling.sbatch import Condition
 from tenants.models import Project, User
 from tenants.tiers import TIER_CHOICES
-
-ID_LETTERS = "23456789abcdefghjkmnpqrstuvwxyz"
-
-
-def new_workload_id() -> str:
-    """Random, so that it tells nothing of other tenants, and nobody can make its folder first."""
-    return "w" + "".join(secrets.choice(ID_LETTERS) for _ in range(9))
 
 
 class Cause(models.TextChoices):
@@ -29,6 +24,7 @@ class Cause(models.TextChoices):
     REJECTED = "rejected"
     DEPENDENCY = "dependency"
     CLUSTER_REMOVED = "cluster_removed"
+    CLUSTER_LOST = "cluster_lost"
 
 
 class Workload(models.Model):
@@ -55,6 +51,20 @@ class Workload(models.Model):
         SLURM = "slurm"
         NOBODY = "nobody"
 
+    class Kind(models.TextChoices):
+        TRAINING = "training"
+        EVALUATION = "evaluation"
+        SWEEP = "sweep"
+        NOTEBOOK = "notebook"
+        SERVICE = "service"
+
+    class Failover(models.TextChoices):
+        """Where it may start again while its cluster is lost, and may still be running it."""
+
+        ANYWHERE = "anywhere"
+        STANDBY = "standby"
+        NEVER = "never"
+
     FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
     id = models.CharField(primary_key=True, max_length=10, default=new_workload_id, editable=False)
@@ -62,11 +72,14 @@ class Workload(models.Model):
     user = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     origin = models.CharField(max_length=10, choices=Origin, default=Origin.MOORAGE)
     name = models.CharField(max_length=200)
+    kind = models.CharField(max_length=12, choices=Kind, default=Kind.TRAINING)
     tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True)
     submission = models.JSONField(default=dict, help_text="The request as it was made, script included.")
     idempotency_key = models.CharField(max_length=220, blank=True)
     notes = models.JSONField(default=list, help_text="What was dropped from the request, or changed.")
     restart = models.CharField(max_length=10, choices=Restart, default=Restart.MOORAGE)
+    failover = models.CharField(max_length=10, choices=Failover, default=Failover.NEVER)
+    cross_vendor = models.BooleanField(default=False, help_text="It may restart on another vendor's GPUs.")
 
     gpus = models.PositiveIntegerField("GPUs", default=0)
     nodes = models.PositiveIntegerField(default=1)
@@ -74,6 +87,18 @@ class Workload(models.Model):
     minutes = models.PositiveIntegerField(null=True, blank=True)
     array = models.TextField(blank=True)
     wanted_cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
+
+    reservation = models.ForeignKey(Reservation, models.PROTECT, null=True, blank=True, related_name="+")
+    deadline = models.DateTimeField(null=True, blank=True, help_text="When it should have ended.")
+    demands = models.JSONField(default=dict, help_text="The rest of what placement needs of the request.")
+
+    state_volume = models.ForeignKey(Volume, models.PROTECT, null=True, blank=True, related_name="+")
+    ran_on = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
+    ran_on_model = models.CharField(max_length=60, blank=True)
+    failing_over = models.BooleanField(
+        default=False, help_text="It has left a lost cluster, and not run yet."
+    )
+    estimated_start = models.DateTimeField(null=True, blank=True)
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)
     unplaced = models.BooleanField(default=False, help_text="In the global queue, and on no cluster.")
@@ -118,6 +143,14 @@ class Workload(models.Model):
     @property
     def finished(self) -> bool:
         return self.state in self.FINISHED
+
+    @property
+    def deadline_at_risk(self) -> bool:
+        """Whether it would end late if it took all of its time limit, or has no start in sight."""
+        if self.deadline is None or self.state not in (self.State.QUEUED, self.State.UNKNOWN):
+            return False
+        starts = self.estimated_start
+        return starts is None or starts + timedelta(minutes=self.minutes or 0) > self.deadline
 
 
 class WorkloadDependency(models.Model):

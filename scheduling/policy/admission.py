@@ -49,22 +49,27 @@ def _unsold(
         yield starts, ends, {cluster: max(0, gpus) for cluster, gpus in left.items()}
 
 
+def unsold(wanted: Promise, capacity: Mapping[str, int], made: Sequence[Promise]) -> dict[str, int]:
+    """The GPUs on each cluster that are left throughout the term."""
+    stretches = [left for _, _, left in _unsold(wanted, capacity, made)]
+    return {cluster: min(left[cluster] for left in stretches) for cluster in capacity}
+
+
 def pin(
     wanted: Promise, capacity: Mapping[str, int], made: Sequence[Promise], preferred: Sequence[str] = ()
 ) -> list[Promise]:
     """Pin a promise to as few clusters as will hold it. `capacity` has its model's GPUs, by cluster."""
     if wanted.cluster:
         capacity = {wanted.cluster: capacity.get(wanted.cluster, 0)}
-    stretches = list(_unsold(wanted, capacity, made))
     shortfalls: list[Shortfall] = []
-    for starts, ends, left in stretches:
+    for starts, ends, left in _unsold(wanted, capacity, made):
         if (short := wanted.gpus - sum(left.values())) > 0:
             joins = shortfalls and (shortfalls[-1].gpus, shortfalls[-1].ends) == (short, starts)
             shortfalls.append(Shortfall(short, shortfalls.pop().starts if joins else starts, ends))
     if shortfalls:
         raise Oversold(wanted, shortfalls)
 
-    throughout = {cluster: min(left[cluster] for _, _, left in stretches) for cluster in capacity}
+    throughout = unsold(wanted, capacity, made)
     if (short := wanted.gpus - sum(throughout.values())) > 0:
         # There are always enough, but not on the same clusters, and a commitment doesn't wander.
         raise Oversold(wanted, [Shortfall(short, wanted.starts, wanted.ends)])

@@ -1,9 +1,9 @@
 """The accounts, QOS and partitions that a cluster should have."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from federation.slurm.records import Association, Partition, Policy, Qos
+from federation.slurm.records import Association, Partition, Policy, Qos, Reservation
 from scheduling.policy.tiers import TierTimes
 from scheduling.policy.weights import UNITS_PER_GPU, Weights, memory_per_cpu, weights_of
 from tenants import slurm_names as names
@@ -31,6 +31,7 @@ class ProjectAccess:
     users: frozenset[str]
     # No longer members, but Slurm keeps an association for as long as it has a job.
     leaving: frozenset[str] = frozenset()
+    open: bool = True  # not where its data may not go
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,44 +40,61 @@ class Entitlement:
     open: bool
     may_submit: bool = True  # if not, what is already queued still runs
     burst: int
+    burst_share: int  # this cluster's part of it, in billing units
     priority: int
     committed: Mapping[str, int]  # by model; 0 keeps the QOS of a commitment that has ended or not begun
     projects: tuple[ProjectAccess, ...]
-
-
-def _qos(name: str, tier: Tier, times: TierTimes, priority: int, cap: int | None, prey: set[str]) -> Qos:
-    return Qos(
-        name=name,
-        priority=BASE_PRIORITY[tier] + priority,
-        preempts=frozenset(prey),
-        preempt_mode="requeue",
-        grace_seconds=times.grace_seconds,
-        exempt_seconds=times.min_run_seconds,
-        max_minutes=times.max_minutes,
-        flags=frozenset({"DenyOnLimit"}),
-        limits={} if cap is None else {"GrpTRES": f"billing={cap * UNITS_PER_GPU}"},
-    )
+    booked: int = 0  # GPUs in its reservations
+    # The shares of its quotas, by account, user and partition
+    gpu_limits: Mapping[tuple[str, str, str], int] = field(default_factory=dict)
+    burst_is_shared: bool = False
 
 
 def _all_qos(cluster: str, tenants: Sequence[Entitlement], times: Mapping[Tier, TierTimes]) -> Iterator[Qos]:
     spare = names.qos_name(cluster, "", Tier.RECLAIMABLE)
-    preemptible = {spare} | {names.qos_name(cluster, t.tenant, Tier.FLEXIBLE) for t in tenants}
-    yield _qos(spare, Tier.RECLAIMABLE, times[Tier.RECLAIMABLE], 0, None, set())
+    prey = {
+        Tier.RECLAIMABLE: set(),
+        Tier.FLEXIBLE: {spare},
+        Tier.GUARANTEED: {spare} | {names.qos_name(cluster, t.tenant, Tier.FLEXIBLE) for t in tenants},
+    }
+
+    def qos(name: str, tier: Tier, priority: int, units: int | None, shared: bool, *flags: str) -> Qos:
+        # A job that is over a share has to be let in and wait, so that the share can come to it.
+        return Qos(
+            name=name,
+            priority=BASE_PRIORITY[tier] + priority,
+            preempts=frozenset(prey[tier]),
+            preempt_mode="requeue",
+            grace_seconds=times[tier].grace_seconds,
+            exempt_seconds=times[tier].min_run_seconds,
+            max_minutes=times[tier].max_minutes,
+            flags=frozenset(flags if shared else (*flags, "DenyOnLimit")),
+            limits={} if units is None else {"GrpTRES": f"billing={units}"},
+        )
+
+    yield qos(spare, Tier.RECLAIMABLE, 0, None, any(t.gpu_limits for t in tenants))
     for t in tenants:
-        name = names.qos_name(cluster, t.tenant, Tier.FLEXIBLE)
-        yield _qos(name, Tier.FLEXIBLE, times[Tier.FLEXIBLE], t.priority, t.burst, {spare})
+        name, shared = names.qos_name(cluster, t.tenant, Tier.FLEXIBLE), bool(t.gpu_limits)
+        yield qos(name, Tier.FLEXIBLE, t.priority, t.burst_share, shared or t.burst_is_shared)
         for model, gpus in sorted(t.committed.items()):
             name = names.qos_name(cluster, t.tenant, Tier.GUARANTEED, model)
-            yield _qos(name, Tier.GUARANTEED, times[Tier.GUARANTEED], t.priority, gpus, preemptible)
+            yield qos(name, Tier.GUARANTEED, t.priority, gpus * UNITS_PER_GPU, shared)
+        if t.booked:
+            name, units = names.booked_qos(cluster, t.tenant), t.booked * UNITS_PER_GPU
+            yield qos(name, Tier.GUARANTEED, t.priority, units, shared, "RequiresReservation")
 
 
 def _associations(cluster: str, t: Entitlement, partitions: Sequence[Partition]) -> Iterator[Association]:
     flexible, spare = (names.qos_name(cluster, t.tenant, tier) for tier in (Tier.FLEXIBLE, Tier.RECLAIMABLE))
     guaranteed = (names.qos_name(cluster, t.tenant, Tier.GUARANTEED, model) for model in t.committed)
-    allowed = frozenset({flexible, spare, *guaranteed})
+    allowed = frozenset(
+        {flexible, spare, *guaranteed, *[names.booked_qos(cluster, t.tenant)] * bool(t.booked)}
+    )
 
     def association(account: str, limits: Mapping[str, str], **place: str) -> Association:
         default = flexible if t.burst else spare
+        gpus = t.gpu_limits.get((account, place.get("user", ""), place.get("partition", "")))
+        limits = {**limits, "GrpTRES": f"gres/gpu={gpus}"} if gpus is not None else limits
         return Association(account=account, qos=allowed, default_qos=default, limits=dict(limits), **place)
 
     top = names.tenant_account(t.tenant)
@@ -84,7 +102,7 @@ def _associations(cluster: str, t: Entitlement, partitions: Sequence[Partition])
     yield association(top, limits if t.open else CLOSED_ACCOUNT, parent="root")
     for project in t.projects:
         account = names.project_account(t.tenant, project.slug)
-        yield association(account, {}, parent=top)
+        yield association(account, {} if project.open else CLOSED_ACCOUNT, parent=top)
         # One for each partition, so that nobody takes a QOS to a partition with other weights or GPUs.
         for user in sorted(project.users | project.leaving):
             for partition in partitions:
@@ -122,6 +140,7 @@ def _partitions(
         nodes = [machine for machine in machines if machine.gpu_model == model]
         holders = (t.tenant for t in tenants if model in t.committed)
         guaranteed = {names.qos_name(cluster, tenant, Tier.GUARANTEED, model) for tenant in holders}
+        guaranteed |= {names.booked_qos(cluster, t.tenant) for t in tenants if t.booked}
         yield partition(names.model_partition(model), nodes, weights_of(nodes), anywhere | guaranteed)
 
 
@@ -130,6 +149,7 @@ def wanted_policy(
     machines: Sequence[Machine],
     tenants: Sequence[Entitlement],
     times: Mapping[Tier, TierTimes],
+    reservations: Sequence[Reservation] = (),
     *,
     site_has_default: bool,
 ) -> Policy:
@@ -138,4 +158,5 @@ def wanted_policy(
         qos=tuple(_all_qos(cluster, tenants, times)),
         associations=tuple(a for tenant in tenants for a in _associations(cluster, tenant, partitions)),
         partitions=partitions,
+        reservations=tuple(reservations),
     )

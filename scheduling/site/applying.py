@@ -9,6 +9,7 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
+from scheduling.site.confirming import confirm_shares
 from scheduling.site.halting import requeue_jobs, stop_jobs
 from scheduling.site.reconciling import check_policy, write_policy
 from scheduling.site.sending import submit_jobs
@@ -64,11 +65,14 @@ def apply_requests(cluster: Cluster, kind: str) -> None:
             _drain(cluster, kind)
 
 
-def inspect_policy(cluster: Cluster) -> None:
+def inspect_policy(cluster: Cluster, *, only_shares: bool = False) -> None:
     with try_lock(_lane(cluster, Kind.POLICY)) as held:
         try:
             if held and cluster.online:
-                check_policy(cluster, connect(cluster))
+                slurm = connect(cluster)
+                if not only_shares:
+                    check_policy(cluster, slurm)
+                confirm_shares(cluster, slurm)
         except SlurmError as error:
             log.warning("The policy of %s can't be read: %s", cluster, error)
     apply_requests(cluster, Kind.POLICY)

@@ -1,17 +1,24 @@
 """What every tenant is entitled to on one cluster."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
-from scheduling.models import Attempt, Commitment
+from scheduling.models import Attempt, Commitment, Share
 from scheduling.policy.wanted import Entitlement, ProjectAccess
+from scheduling.policy.weights import UNITS_PER_GPU
+from scheduling.reading.caps import Cap, Caps, SlotKey
+from scheduling.reading.fleet import Fleet
+from scheduling.reading.terms import commitments_in_force
+from tenants import slurm_names
 from tenants.models import Membership, Project, Tenant
 from tenants.models.projects import SUBMITTING_ROLES
 from tenants.standing import standings
+
+GpuLimits = dict[tuple[str, str, str], int]
 
 
 @dataclass(frozen=True)
@@ -40,16 +47,58 @@ def _unix_users(cluster: Cluster, slurm: Slurm) -> tuple[dict[int, set[str]], di
 
 def _committed(cluster: Cluster, now: datetime) -> dict[int, dict[str, int]]:
     committed: dict[int, dict[str, int]] = defaultdict(dict)
-    for row in Commitment.objects.filter(cluster=cluster).select_related("contract"):
-        models = committed[row.contract.tenant_id]
-        models[row.gpu_model] = models.get(row.gpu_model, 0) + (
-            row.gpus if row.starts <= now < row.ends else 0
-        )
+    in_force = commitments_in_force(now)
+    for tenant, model in Commitment.objects.filter(cluster=cluster).values_list(
+        "contract__tenant", "gpu_model"
+    ):
+        committed[tenant][model] = in_force[tenant, cluster.name, model]
     return committed
 
 
+def _limits(caps: Caps, cap: Cap, cluster: Cluster, slurm: Slurm) -> list[SlotKey]:
+    """Every association on the cluster that carries a limit for this quota."""
+    assert cap.quota is not None
+    if not cap.by_member:
+        return [SlotKey(cluster.pk, cap.account)]
+    if cap.quota.institution_id and slurm.access.shared_user:
+        return []
+    models = {pool.place.gpu_model for pool in caps.fleet.pools if pool.place.cluster == cluster.name}
+    partitions = [slurm_names.ALL_PARTITION, *map(slurm_names.model_partition, models - {""})]
+    members = Membership.objects.filter(tenant=cap.tenant, role__in=SUBMITTING_ROLES)
+    return [
+        SlotKey(
+            cluster.pk,
+            member.project.slurm_account,
+            slurm.access.shared_user or member.user.unix_name,
+            partition,
+        )
+        for member in members.select_related("project__tenant", "user")
+        if member.project and caps.counts(cap, member.project, member.user_id)
+        for partition in partitions
+        if cap.reaches(cluster.pk, partition)
+    ]
+
+
+def _shares(cluster: Cluster, slurm: Slurm, fleet: Fleet) -> tuple[dict[int, int], dict[int, GpuLimits]]:
+    """By tenant, the share of its burst ceiling and those of its quotas. Where two meet, the lower counts."""
+    caps, shares = Caps(fleet), list(Share.objects.filter(cluster=cluster))
+    granted = {(share.quota_id, SlotKey.of(share)): share.granted for share in shares if share.quota_id}
+    limits: dict[int, GpuLimits] = defaultdict(dict)
+    for cap in caps.all:
+        if cap.quota and cap.gpus is not None and cap.reaches(cluster.pk):
+            theirs = limits[cap.tenant.pk]
+            for key in _limits(caps, cap, cluster, slurm):
+                gpus = granted.get((cap.quota.pk, key), 0) // UNITS_PER_GPU
+                theirs[key[1:]] = min(gpus, theirs.get(key[1:], gpus))
+    return {share.tenant_id: share.granted for share in shares if not share.quota_id}, limits
+
+
 def entitlements_on(
-    cluster: Cluster, slurm: Slurm, associated: Collection[tuple[str, str]], now: datetime
+    cluster: Cluster,
+    slurm: Slurm,
+    associated: Collection[tuple[str, str]],
+    booked: Mapping[int, int],
+    now: datetime,
 ) -> Entitlements:
     """`associated` has the account and the user of each association that the cluster has now."""
     users, waiting = _unix_users(cluster, slurm)
@@ -63,7 +112,8 @@ def entitlements_on(
         leaving = {
             u for u in working[project.pk] - users[project.pk] if (project.slurm_account, u) in associated
         }
-        access = ProjectAccess(project.slug, frozenset(users[project.pk]), frozenset(leaving))
+        resident = (regions := project.allowed_regions) is None or cluster.region in regions
+        access = ProjectAccess(project.slug, frozenset(users[project.pk]), frozenset(leaving), resident)
         projects[project.tenant_id].append(access)
     tenants = [
         tenant
@@ -71,12 +121,18 @@ def entitlements_on(
         if tenant.state != Tenant.State.OFFBOARDED or any(access.leaving for access in projects[tenant.pk])
     ]
     standing, committed = standings(tenants, now), _committed(cluster, now)
+    fleet = Fleet(now)
+    burst_shares, gpu_limits = _shares(cluster, slurm, fleet)
     entitled = (
         Entitlement(
             tenant=tenant.slug,
             open=not standing[tenant.pk].closed_because,
             may_submit=cluster.membership != Cluster.Membership.DRAINING,
             burst=standing[tenant.pk].burst,
+            burst_share=burst_shares.get(tenant.pk, 0),
+            burst_is_shared=len(fleet.clusters) > 1 and standing[tenant.pk].burst > 0,
+            gpu_limits=gpu_limits[tenant.pk],
+            booked=booked.get(tenant.pk, 0),
             priority=standing[tenant.pk].priority,
             committed=committed[tenant.pk],
             projects=tuple(projects[tenant.pk]),

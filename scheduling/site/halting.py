@@ -18,7 +18,7 @@ def _open_attempts(cluster: Cluster, batch: Sequence[ChangeRequest]) -> dict[Cha
     found = {}
     for request in batch:
         attempt = attempts[int(request.subject)]
-        if attempt.ended_at:
+        if attempt.ended_at and not (attempt.state == Attempt.State.SUPERSEDED and attempt.slurm_job_id):
             finish_request(request, "The job had already ended")
         elif attempt.slurm_job_id is None:
             postpone_requests([request], "Not known yet whether Slurm has the job")
@@ -42,8 +42,8 @@ def stop_jobs(
 def requeue_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     for request, attempt in _open_attempts(cluster, batch).items():
         workload = attempt.workload
-        if workload.cancelled_by:
-            finish_request(request, "The workload is being cancelled")
+        if workload.cancelled_by or attempt.ended_at:
+            finish_request(request, "The job is being cancelled")
             continue
         jobs = [job for job in request.changes if job.partition("_")[0] == attempt.job_name(None)]
         refused = []

@@ -15,9 +15,10 @@ from federation.slurm.logs import default_log
 from federation.slurm.records import Job
 from scheduling.actions import states
 from scheduling.actions.stopping import cancel_workload
+from scheduling.demands import Demands
 from scheduling.models import Attempt, Workload
 from scheduling.models.attempts import TAG_PREFIX
-from scheduling.policy.weights import UNITS_PER_GPU
+from scheduling.sbatch import Shape
 from tenants import slurm_names
 from tenants.access import Actor
 from tenants.models import Project, User
@@ -35,6 +36,8 @@ def _known(cluster: Cluster, job_ids: Iterable[int]) -> dict[tuple[str, int | No
 
 def _covers(attempt: Attempt, job: Job) -> bool:
     """Slurm reuses job ids, so one submitted after an attempt ended is another job."""
+    if attempt.state == Attempt.State.SUPERSEDED and job.comment == attempt.tag:
+        return True  # Slurm may have requeued it since, which counts as submitting it
     return attempt.ended_at is None or job.submitted is None or job.submitted <= attempt.ended_at
 
 
@@ -61,6 +64,18 @@ def _logs(job: Job, default: str) -> dict[str, str]:
     return {"directory": job.directory, "stdout": stdout, "stderr": "" if stderr == stdout else stderr}
 
 
+def _shape(job: Job) -> Shape:
+    nodes, cpus = max(job.node_count, 1), max(job.cpus, 1)
+    return Shape(
+        nodes=nodes,
+        gpus=job.gpus,
+        gpus_per_node=min(job.gpus, 1),
+        cpus=cpus,
+        memory_per_cpu_mb=job.memory_mb // cpus or None,
+        exclusive=job.exclusive,
+    )
+
+
 def _adopt(cluster: Cluster, job: Job) -> Attempt | None:
     tenant, _, slug = job.account.removeprefix(slurm_names.PREFIX).partition("_")
     project = Project.objects.select_related("tenant").filter(tenant__slug=tenant, slug=slug).first()
@@ -80,6 +95,7 @@ def _adopt(cluster: Cluster, job: Job) -> Attempt | None:
         nodes=max(job.node_count, 1),
         gpu_model=model[:60] if job.gpus else "",
         minutes=job.minutes,
+        demands=Demands(shape=_shape(job)).as_json(),
         cluster=cluster,
         slurm_job_id=job.root_id,
     )
@@ -91,7 +107,6 @@ def _adopt(cluster: Cluster, job: Job) -> Attempt | None:
         gpu_model=model[:60],
         slurm_job_id=job.root_id,
         unix_user=job.user,
-        units=job.gpus * UNITS_PER_GPU,
         sent_at=timezone.now(),
         **_logs(job, "slurm-%A_%a.out" if job.array_id else "slurm-%j.out"),
     )
@@ -100,6 +115,9 @@ def _adopt(cluster: Cluster, job: Job) -> Attempt | None:
 @transaction.atomic
 def _claim(cluster: Cluster, job: Job) -> Attempt | None:
     tagged = _tagged(cluster, job)
+    if tagged and tagged.state == Attempt.State.SUPERSEDED and tagged.slurm_job_id is None:
+        states.update(tagged, slurm_job_id=job.root_id)
+        return tagged
     if tagged and tagged.ended_at is None and tagged.slurm_job_id in (None, job.root_id):
         if tagged.slurm_job_id is None:
             # sbatch's answer was lost, or hasn't been recorded yet.
@@ -119,7 +137,9 @@ def _learn_logs(attempt: Attempt, job: Job) -> None:
 
 def _with_workloads(attempts: QuerySet[Attempt]) -> QuerySet[Attempt]:
     # Fetched apart, because thousands of rows share a few projects and users.
-    related = attempts.select_related("workload").defer("workload__submission")
+    related = attempts.select_related("workload").defer(
+        "verdicts", "workload__submission", "workload__demands"
+    )
     return related.prefetch_related("workload__project__tenant", "workload__user")
 
 

@@ -1,7 +1,7 @@
 """From Slurm's accounting to the ledger."""
 
-from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -9,15 +9,21 @@ from django.utils import timezone
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.records import Job
-from scheduling.models import Attempt, MeterMark, Run
+from scheduling.models import Attempt, MeterMark, Reservation, Run
 from scheduling.site.matching import match_jobs
 from tenants import slurm_names
-from tenants.models import Meter, UsageRow
+from tenants.models import Affiliation, Meter, UsageRow
 
 OVERLAP = timedelta(minutes=2)
 # While slurmdbd is away the controller keeps its records, and hands them over late.
 REREAD_EVERY = timedelta(minutes=30)
 REREAD_OVERLAP = timedelta(days=1)
+METERS = {  # by whether the run has GPUs, and whether its time is waived
+    (True, False): Meter.GPU_SECONDS,
+    (False, False): Meter.CPU_SECONDS,
+    (True, True): Meter.WAIVED_GPU_SECONDS,
+    (False, True): Meter.WAIVED_CPU_SECONDS,
+}
 
 
 def _source(cluster: Cluster, job: Job) -> str:
@@ -43,33 +49,76 @@ def _new_run(cluster: Cluster, attempt: Attempt, job: Job) -> Run:
     )
 
 
-def _advance(cluster: Cluster, attempt: Attempt, run: Run, job: Job) -> UsageRow | None:
-    """Bring the run up to Slurm's record. Returns the row that makes the ledger agree."""
-    until = job.ended or run.started_at + timedelta(seconds=job.elapsed_seconds + job.suspended_seconds)
-    seconds, since = job.elapsed_seconds - run.metered_seconds, run.metered_until
-    run.state, run.ended_at = job.state.value, job.ended
-    if seconds == 0 or (seconds < 0 and not job.ended):
-        return None
-    run.metered_seconds, run.metered_until, run.ledger_rows = job.elapsed_seconds, until, run.ledger_rows + 1
-    workload = attempt.workload
-    return UsageRow(
-        key=f"{run.source}:{run.ledger_rows}",
-        source=run.source,
-        tenant=workload.project.tenant,
-        project=workload.project.slug,
-        user=workload.user.email if workload.user else attempt.unix_user,
-        workload=workload.pk,
-        cluster=cluster.name,
-        slurm_job_id=job.id,
-        tier=slurm_names.tier_of(job.qos) or workload.tier,
-        gpu_model=run.gpu_model,
-        # A GPU comes with its share of the node, so CPUs are metered only for a job that has none.
-        meter=Meter.GPU_SECONDS if run.gpus else Meter.CPU_SECONDS,
-        quantity=seconds * (run.gpus or job.cpus),
-        start=min(since, until),
-        end=max(since, until),
-        retraction=seconds < 0 and until < since,
+class _Ledger:
+    """Makes rows for one cluster's runs."""
+
+    def __init__(self, cluster: Cluster, attempts: Collection[Attempt]) -> None:
+        self.cluster = cluster
+        users = {attempt.workload.user_id for attempt in attempts} - {None}
+        affiliations = Affiliation.objects.filter(user__in=users).values_list(
+            "tenant", "user", "institution__slug"
+        )
+        self.institutions = {(tenant, user): slug for tenant, user, slug in affiliations}
+        named = {attempt.reservation for attempt in attempts} - {""}
+        self.bookings = set(Reservation.objects.filter(pk__in=named).values_list("pk", "project"))
+
+    def row(
+        self,
+        attempt: Attempt,
+        run: Run,
+        job: Job,
+        seconds: int,
+        since: datetime,
+        until: datetime,
+        *,
+        waived: bool = False,
+    ) -> UsageRow:
+        workload = attempt.workload
+        run.ledger_rows += 1
+        return UsageRow(
+            key=f"{run.source}:{run.ledger_rows}",
+            source=run.source,
+            tenant=workload.project.tenant,
+            project=workload.project.slug,
+            user=workload.user.email if workload.user else attempt.unix_user,
+            institution=self.institutions.get((workload.project.tenant_id, workload.user_id or 0), ""),
+            workload=workload.pk,
+            cluster=self.cluster.name,
+            slurm_job_id=job.id,
+            tier=slurm_names.tier_of(job.qos) or workload.tier,
+            gpu_model=run.gpu_model,
+            reservation=attempt.reservation
+            if (attempt.reservation, workload.project_id) in self.bookings
+            else "",
+            # A GPU comes with its share of the node, so CPUs are metered only for a job that has none.
+            meter=METERS[bool(run.gpus), waived],
+            quantity=seconds * (run.gpus or job.cpus),
+            start=min(since, until),
+            end=max(since, until),
+            retraction=seconds < 0 and until < since,
+        )
+
+
+def _advance(ledger: _Ledger, attempt: Attempt, run: Run, job: Job) -> Iterator[UsageRow]:
+    """Bring the run up to Slurm's record, with the rows that make the ledger agree."""
+    last = job.ended or run.started_at + timedelta(seconds=job.elapsed_seconds + job.suspended_seconds)
+    billable = job.elapsed_seconds
+    if attempt.billed_until:
+        # Once contact was lost it may have done nothing, or what its successor did again.
+        heard = int((attempt.billed_until - run.started_at).total_seconds())
+        billable = min(billable, max(run.metered_seconds, heard))
+    waived = job.elapsed_seconds - billable
+    until, since, seconds = (
+        last - timedelta(seconds=waived),
+        run.metered_until,
+        billable - run.metered_seconds,
     )
+    if seconds > 0 or (seconds and job.ended):
+        run.metered_seconds, run.metered_until = billable, until
+        yield ledger.row(attempt, run, job, seconds, since, until)
+    if waived and job.ended and not run.ended_at:
+        yield ledger.row(attempt, run, job, waived, until, last, waived=True)
+    run.state, run.ended_at = job.state.value, job.ended
 
 
 @transaction.atomic
@@ -82,6 +131,7 @@ def record_runs(cluster: Cluster, records: Mapping[Attempt, Sequence[Job]], live
         if job.started and (job.ended or job.id in live)
     }
     runs = Run.objects.in_bulk(started, field_name="source")
+    ledger = _Ledger(cluster, {attempt for attempt, _ in started.values()})
     new: list[Run] = []
     rows: list[UsageRow] = []
     for source, (attempt, job) in started.items():
@@ -89,8 +139,7 @@ def record_runs(cluster: Cluster, records: Mapping[Attempt, Sequence[Job]], live
         if run.ended_at and not job.ended:
             continue
         before = run.state, run.ended_at, run.ledger_rows
-        if row := _advance(cluster, attempt, run, job):
-            rows.append(row)
+        rows += _advance(ledger, attempt, run, job)
         if run.pk is None:
             new.append(run)
         elif before != (run.state, run.ended_at, run.ledger_rows):

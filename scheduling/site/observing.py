@@ -6,28 +6,16 @@ from datetime import datetime, timedelta
 
 from federation.slurm.records import Job, JobState
 from scheduling.models import Attempt, Cause, Workload
+from scheduling.models.ids import ID_LENGTH
+from scheduling.policy.weights import UNITS_PER_GPU
+from scheduling.waits import DEFERRALS, WAITS
+from tenants import slurm_names
 
 # How long an ended job waits for its accounting record, so that a finished workload has all its usage.
 ACCOUNTING_PATIENCE = timedelta(seconds=10)
 LAUNCH_FAILED = 53  # what Slurm records in place of a signal
 NOT_LISTED = "The cluster doesn't list this job, and has no record of its end."
 
-WAITS = {
-    "None": "Waiting for Slurm's next scheduling pass.",
-    "Resources": "Waiting for resources to come free.",
-    "Priority": "Waiting behind jobs of higher priority.",
-    "Dependency": "Waiting for a job that it depends on.",
-    "DependencyNeverSatisfied": "A job that it depends on did not end as required.",
-    "Requeueing": "It was preempted, and will run again.",
-    "BeginTime": "Waiting for its start time.",
-    "JobArrayTaskLimit": "The array is running as many tasks at once as it allows.",
-    "JobHeldUser": "Held by its owner.",
-    "JobHeldAdmin": "Held by the cluster's staff.",
-    "QOSGrpBilling": "The tenant is using all that its contract allows on this tier.",
-    "AssocGrpJobsLimit": "The tenant is suspended, or has no contract in force.",
-    "ReqNodeNotAvail": "Nodes that it needs are down or reserved.",
-}
-DEFERRALS = frozenset({"BeginTime", "Dependency", "DependencyNeverSatisfied", "JobHeldUser", "JobHeldAdmin"})
 ENDINGS: dict[JobState, tuple[str, str]] = {
     JobState.COMPLETED: ("", ""),
     JobState.CANCELLED: (Cause.CANCELLED, "It was cancelled in Slurm."),
@@ -65,16 +53,44 @@ def _common(attempt: Attempt, jobs: Sequence[Job]) -> dict[str, object]:
     return details
 
 
+def _word(job: Job) -> str:
+    return job.reason.partition(",")[0] or "None"
+
+
+def _units(job: Job) -> int:
+    return max(job.billing, job.gpus * UNITS_PER_GPU)
+
+
+def _demand(attempt: Attempt, live: Sequence[Job], running: int) -> dict[str, object]:
+    """What it still wants, and where. Its owner can change both while it waits."""
+    pending = [job for job in live if job.state == JobState.PENDING and _word(job) not in DEFERRALS]
+    waiting, throttle, job = (
+        sum(j.tasks for j in pending),
+        max(j.throttle for j in live),
+        (pending or live)[0],
+    )
+    ours = slurm_names.owned(job.reservation) and len(job.reservation) <= len(slurm_names.PREFIX) + ID_LENGTH
+    return {
+        "waiting": max(0, min(waiting, throttle - running)) if throttle else waiting,
+        "gpus": job.gpus or attempt.gpus,
+        "units": _units(job) or attempt.units,
+        "partition": job.partition[:100],
+        "reservation": job.reservation.removeprefix(slurm_names.PREFIX) if ours else "",
+    }
+
+
 def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observation:
     holding = [job for job in live if job.state.holds_resources]
     held: dict[str, list[int]] = {}
     for part in (part for job in holding for part in job.held):
         held[part.node] = sorted({*held.get(part.node, ()), *part.indexes})
     # Slurm stops counting a job against its limit as soon as it begins to complete.
-    counted = sum(job.gpus for job in holding if job.state != JobState.COMPLETING)
-    details = _common(attempt, jobs) | {"held": held, "gpus_held": counted}
-    if counted < attempt.gpus_held and attempt.workload.restart == Workload.Restart.SLURM:
-        details["evicted"] = False  # what is left of it may be judged afresh
+    counted = [job for job in holding if job.state != JobState.COMPLETING]
+    gpus = sum(job.gpus for job in counted)
+    details = _common(attempt, jobs) | _demand(attempt, live, len(counted))
+    details |= {"held": held, "gpus_held": gpus, "units_held": sum(map(_units, counted))}
+    if (gpus < attempt.gpus_held or not holding) and attempt.workload.restart == Workload.Restart.SLURM:
+        details["evicted"] = ""  # what is left of it may be judged afresh
     present = {job.state for job in live}
     if holding and present.isdisjoint({JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING}):
         return Observation(Attempt.State.STARTING, "Its nodes are being prepared.", details=details)
@@ -84,11 +100,9 @@ def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observa
         return Observation(Attempt.State.RUNNING, reason, details=details)
     if present == {JobState.UNKNOWN}:
         return Observation(Attempt.State.UNKNOWN, "Slurm reports a state that Moorage doesn't know.")
-    word = live[0].reason.partition(",")[0] or "None"
+    word = _word(live[0])
     reason = WAITS.get(word, f"Waiting in Slurm's queue ({word}).")
-    return Observation(
-        Attempt.State.QUEUED, reason, details=details | {"evicted": False, "deferred": word in DEFERRALS}
-    )
+    return Observation(Attempt.State.QUEUED, reason, details=details)
 
 
 def _ending(job: Job) -> tuple[str, str]:
@@ -137,7 +151,7 @@ def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: dat
     # The controller forgets an array's early tasks, so only accounting can say how the whole went.
     if jobs[0].array_id is None and now - (jobs[0].ended or now) > ACCOUNTING_PATIENCE:
         return _ended(attempt, jobs, now)
-    released = _common(attempt, jobs) | {"held": {}, "gpus_held": 0}
+    released = _common(attempt, jobs) | {"held": {}, "gpus_held": 0, "units_held": 0, "waiting": 0}
     return Observation(
         Attempt.State(attempt.state), "It has ended, and its accounting is awaited.", details=released
     )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from django.db import transaction
 from django.utils import timezone
@@ -16,9 +16,11 @@ from federation.slurm.plan import Step, plan
 from federation.slurm.records import Policy
 from scheduling.actions.membership import finish_removal
 from scheduling.actions.policy import request_policy
-from scheduling.fleet import tier_times
+from scheduling.actions.sharing import share_out
 from scheduling.models import ClusterPolicy
 from scheduling.policy.wanted import Machine, wanted_policy
+from scheduling.reading.terms import tier_times
+from scheduling.site.bookings import bookings_on, record_bookings, site_windows
 from scheduling.site.entitlements import entitlements_on
 from tenants.access import Actor
 from tenants.actions import audit
@@ -42,23 +44,38 @@ class Comparison:
         return [step.description for step in self.steps]
 
 
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset) else str(value)
+
+
 def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
     machines = [Machine(n.name, n.gpu_model, n.gpus, n.cpus, n.memory_mb) for n in cluster.nodes.all()]
     if not machines:
         raise Unreachable(f"The nodes of {cluster} haven't been found yet")
-    found = slurm.policy()
+    found, now = slurm.policy(), timezone.now()
+    # Slurm drops a reservation by itself, a while after its end.
+    current = tuple(reservation for reservation in found.policy.reservations if reservation.ends > now)
+    found = replace(found, policy=replace(found.policy, reservations=current))
+    bookings = bookings_on(cluster, frozenset(machine.name for machine in machines), now)
     associated = {(association.account, association.user) for association in found.policy.associations}
-    entitled = entitlements_on(cluster, slurm, associated, timezone.now())
+    entitled = entitlements_on(cluster, slurm, associated, bookings.gpus, now)
     site_has_default = any(p.default and not owned(p.name) for p in found.policy.partitions)
     wanted = wanted_policy(
-        cluster.name, machines, entitled.tenants, tier_times(), site_has_default=site_has_default
+        cluster.name,
+        machines,
+        entitled.tenants,
+        tier_times(),
+        bookings.reservations,
+        site_has_default=site_has_default,
     )
     if cluster.membership == Cluster.Membership.LEAVING:
         wanted = Policy()
-    digest = hashlib.sha256(json.dumps(asdict(wanted), default=sorted, sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(asdict(wanted), default=_plain, sort_keys=True).encode()).hexdigest()
     steps = plan(cluster.name, wanted, found, slurm.access.partitions_file)
     agreed = {} if steps else {"digest": digest, "agreed_at": timezone.now()}
-    ClusterPolicy.objects.update_or_create(cluster=cluster, defaults={"waiting": entitled.waiting, **agreed})
+    seen = {"waiting": entitled.waiting, "site_windows": site_windows(current)}
+    ClusterPolicy.objects.update_or_create(cluster=cluster, defaults=seen | agreed)
+    record_bookings(cluster, current, now)
     return Comparison(steps, digest)
 
 
@@ -76,6 +93,8 @@ def check_policy(cluster: Cluster, slurm: Slurm) -> None:
     if requests.filter(state__in=[ChangeRequest.State.APPROVED, ChangeRequest.State.APPLYING]).exists():
         return
     pending = list(requests.filter(state=ChangeRequest.State.PENDING))
+    if pending:
+        share_out(writing=cluster)
     comparison = compare(cluster, slurm)
     with transaction.atomic():
         still_pending = requests.filter(pk__in=[r.pk for r in pending], state=ChangeRequest.State.PENDING)
@@ -103,6 +122,7 @@ def _report(cluster: Cluster, comparison: Comparison, last: ChangeRequest | None
 
 def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     """One writing answers every request in the batch. A step that fails doesn't hold back the others."""
+    share_out(writing=cluster)
     comparison = compare(cluster, slurm)
     manual = cluster.policy_approval == Cluster.Approval.MANUAL
     if manual and not set(comparison.changes) <= {change for request in batch for change in request.changes}:
@@ -114,7 +134,7 @@ def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest])
 
     done: list[str] = []
     errors: list[str] = []
-    approved = set(comparison.changes)
+    approved, digest = set(comparison.changes), comparison.digest
     for _ in range(PASSES):
         steps = [step for step in comparison.steps if not manual or step.description in approved]
         if not steps:
@@ -130,6 +150,7 @@ def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest])
                 errors.append(f"{step.description}: {error}")
         comparison = compare(cluster, slurm)
 
+    confirm_shares(cluster, slurm)
     with transaction.atomic():
         if done:
             audit.record(
@@ -137,7 +158,10 @@ def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest])
             )
             hasten_requests(cluster.name)
         left = "\n".join(errors or comparison.changes)
-        if comparison.steps:
+        if comparison.steps and not errors and comparison.digest != digest:
+            _finish(batch, done, "It was written, and more has changed since", failed=False)
+            request_policy(RECONCILER, "More changed while the policy was being written", [cluster])
+        elif comparison.steps:
             _finish(batch, done, f"The cluster still differs.\n{left}", failed=True)
         else:
             _finish(batch, done, "The cluster agrees", failed=False)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from itertools import groupby
 
 from django.conf import settings
 from django.db import transaction
@@ -14,11 +15,13 @@ from federation.slurm import hostlist
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable
 from federation.slurm.launch import Launch, Launched
+from federation.slurm.records import JobState
 from scheduling.actions import states
-from scheduling.actions.drafting import fewest_nodes
+from scheduling.actions.drafting import fewest_nodes, option
 from scheduling.models import Attempt, Cause, ClusterPolicy, Workload
-from scheduling.site.observing import WAITS
+from scheduling.sbatch import JobSpec
 from scheduling.submission import Submission
+from scheduling.waits import WAITS
 from tenants import slurm_names
 from tenants.actions.requests import finish_request, postpone_requests
 from tenants.errors import Refused
@@ -27,6 +30,21 @@ from tenants.tiers import Tier
 
 JOBS_A_CALL = 50
 CLOCK_SKEW = timedelta(minutes=10)
+
+
+def _tasks_left(attempt: Attempt, spec: JobSpec) -> str:
+    """After a failover, an array leaves out the tasks that were seen to succeed."""
+    earlier = (
+        attempt.workload.attempts.values_list("tasks", flat=True) if spec.array and attempt.number > 1 else ()
+    )
+    done = {
+        int(task) for tasks in earlier for task, (_, state) in tasks.items() if state == JobState.COMPLETED
+    }
+    left = [task for task in spec.array_tasks if task not in done] if done else []
+    if not left:
+        return spec.array
+    runs = ([task for _, task in run] for _, run in groupby(enumerate(left), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" for run in runs) + "".join(spec.array.partition("%")[1:])
 
 
 def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
@@ -38,18 +56,26 @@ def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
     excluded = cluster.nodes.filter(name__in=hostlist.expand(spec.exclude)) if spec.exclude else ()
     environment = dict(spec.environment) | submission.environment
     environment |= {"MOORAGE_WORKLOAD": workload.pk, "MOORAGE_ATTEMPT": str(attempt.number)}
+    tenant, hints = (
+        workload.project.tenant.slug,
+        [h for h in attempt.hints if not option(spec, h[2:].split("=")[0])],
+    )
+    qos = slurm_names.qos_name(cluster.name, tenant, Tier(workload.tier), model)
     return Launch(
         tag=attempt.tag,
         folder=workload.pk,
         name=workload.name,
         script=spec.script,
         account=workload.project.slurm_account,
-        partition=slurm_names.model_partition(model) if model else slurm_names.CPU_PARTITION,
-        qos=slurm_names.qos_name(cluster.name, workload.project.tenant.slug, Tier(workload.tier), model),
+        partition=attempt.partition,
+        qos=slurm_names.booked_qos(cluster.name, tenant) if workload.reservation_id else qos,
         minutes=workload.minutes,
         requeue=workload.restart == Workload.Restart.SLURM,
-        options=(*spec.options, *["--use-min-nodes"] * fewest_nodes(workload, spec)),
-        array=spec.array,
+        token=attempt.number,
+        state_root=workload.state_volume.state_path if workload.state_volume else "",
+        reservation=attempt.reservation and slurm_names.reservation_name(attempt.reservation),
+        options=(*spec.options, *hints, *["--use-min-nodes"] * fewest_nodes(workload, spec)),
+        array=_tasks_left(attempt, spec),
         constraint=spec.constraint,
         nodelist=hostlist.expand(spec.nodelist),
         exclude=tuple(node.name for node in excluded),

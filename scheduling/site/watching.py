@@ -16,14 +16,19 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
-from federation.slurm.records import Job
+from federation.slurm.records import Job, JobState
+from scheduling import queues
 from scheduling.actions import states
+from scheduling.actions.failover import FAILOVER
+from scheduling.actions.stopping import request_stop
 from scheduling.models import Attempt, Cause
 from scheduling.site.diagnosing import as_accounted, as_listed, note_interruptions
 from scheduling.site.matching import attempts_by_id, match_jobs
 from scheduling.site.metering import meter_cluster, record_runs
 from scheduling.site.observing import observe
+from scheduling.site.occupying import record_occupancy, with_whole_nodes
 from tenants.locks import try_lock
+from tenants.models import ChangeRequest
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +81,20 @@ def _let_go(attempts: Sequence[Attempt], listing: Sequence[Job]) -> None:
             states.announce([attempt.workload])
 
 
+def _stop_superseded(jobs: Mapping[Attempt, Sequence[Job]]) -> None:
+    for attempt, listed in jobs.items():
+        lingers = any(not job.state.ended and job.state != JobState.COMPLETING for job in listed)
+        if attempt.state == Attempt.State.SUPERSEDED and lingers:
+            asked = ChangeRequest.objects.filter(kind=ChangeRequest.Kind.STOP, subject=str(attempt.pk))
+            if not asked.filter(state__in=ChangeRequest.OPEN).exists():
+                request_stop(
+                    FAILOVER, attempt, f"Attempt {attempt.number} of {attempt.workload_id} was superseded"
+                )
+
+
 def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequence[Job]) -> None:
-    jobs = match_jobs(cluster, listing)
+    jobs = match_jobs(cluster, with_whole_nodes(cluster, listing))
+    _stop_superseded(jobs)
     unlisted = attempts_by_id(expected - {attempt.pk for attempt in jobs})
     attempts = [attempt for attempt in (*jobs, *unlisted) if attempt.ended_at is None]
     _let_go(unlisted, listing)
@@ -93,7 +110,11 @@ def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequenc
         runs = {}
     record_runs(cluster, runs, live=())
     runs = {attempt: [as_accounted(slurm, attempt, run) for run in runs[attempt]] for attempt in runs}
-    record_observations(attempts, jobs, runs, timezone.now())
+    # Together, so that a cycle finds each job either on its way or holding its GPUs.
+    with transaction.atomic():
+        record_observations(attempts, jobs, runs, timezone.now())
+        if record_occupancy(cluster, listing):
+            queues.wake(queues.PLACE, queues.CONTROL)
 
 
 def _look(cluster: Cluster) -> None:

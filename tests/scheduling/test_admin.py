@@ -8,8 +8,8 @@ from django.forms import TypedChoiceField
 from django.utils import timezone
 
 from federation.models import Cluster
-from scheduling.fleet import tier_times
 from scheduling.models import ClusterPolicy, Commitment, TierPolicy, Workload
+from scheduling.reading.terms import tier_times
 from tenants.actions.contracts import Rate, Reserve, terms_of
 from tenants.admin.cells import list_url, page_url
 from tenants.models import AuditEntry, ChangeRequest, Contract, Membership, Tenant

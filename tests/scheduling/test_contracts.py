@@ -9,8 +9,8 @@ from django_scopes import scopes_disabled
 from federation.models import Cluster
 from scheduling.actions import contracts
 from scheduling.actions.contracts import amend_contract, offboard_tenant, sign_contract
-from scheduling.fleet import committed_gpus
 from scheduling.models import Commitment
+from scheduling.reading.terms import committed_gpus
 from tenants.errors import Conflict, Forbidden, Refused
 from tenants.models import AuditEntry, Contract
 from tests.support.world import terms

@@ -6,6 +6,7 @@ A call of sacctmgr costs the same for one name as for fifty, so like changes sha
 from federation.slurm.plan.accounts import account_steps
 from federation.slurm.plan.partitions import partition_steps
 from federation.slurm.plan.qos import qos_steps
+from federation.slurm.plan.reservations import reservation_steps
 from federation.slurm.plan.steps import Found, Step
 from federation.slurm.records import Policy
 
@@ -17,4 +18,5 @@ def plan(cluster: str, wanted: Policy, found: Found, partitions_file: str) -> li
     make_qos, remove_qos = qos_steps(cluster, wanted, found)
     make_partitions, remove_partitions = partition_steps(wanted, found, partitions_file)
     accounts = account_steps(cluster, wanted, found)
-    return [*make_qos, *make_partitions, *accounts, *remove_partitions, *remove_qos]
+    book, release = reservation_steps(wanted, found)
+    return [*release, *make_qos, *make_partitions, *accounts, *book, *remove_partitions, *remove_qos]

@@ -1,8 +1,9 @@
 """The controller's jobs, from `squeue --json`."""
 
+import re
 from datetime import datetime
 
-from federation.slurm.read import gpus, values
+from federation.slurm.read import gpus, tres, values
 from federation.slurm.read.answers import Entry, entries, reading
 from federation.slurm.read.states import job_state
 from federation.slurm.records import Gpus, HeldGpus, Job, JobState
@@ -26,6 +27,7 @@ def _read_job(entry: Entry) -> Job:
     job_gpus = _count_gpus(entry, details, allocated=bool(nodes))
     array_id = values.number(entry.get("array_job_id")) or None
     exit_code, signal = values.exit_status(entry.get("exit_code"))
+    amounts = tres.amounts((nodes and entry.get("tres_alloc_str")) or entry.get("tres_req_str") or "")
     return Job(
         id=int(entry["job_id"]),
         array_id=array_id,
@@ -35,6 +37,7 @@ def _read_job(entry: Entry) -> Job:
         user=values.string(entry.get("user_name")),
         partition=values.string(entry.get("partition")),
         qos=values.string(entry.get("qos")),
+        reservation=values.string(entry.get("resv_name")),
         comment=values.string(entry.get("comment")),
         state=state,
         reason=values.reason(entry.get("state_reason")),
@@ -48,6 +51,12 @@ def _read_job(entry: Entry) -> Job:
         gpus=job_gpus.count,
         gpu_model=job_gpus.model,
         cpus=values.number(entry.get("cpus")) or 0,
+        memory_mb=tres.megabytes(amounts.get("mem", "")),
+        billing=values.count(amounts.get("billing", "")) or 0,
+        exclusive="none" in values.words(entry.get("shared"))
+        or "true" in values.words(entry.get("exclusive")),
+        tasks=_count_tasks(values.string(entry.get("array_task_string"))),
+        throttle=values.number(entry.get("array_max_tasks")) or 0,
         node_count=values.number(entry.get("node_count")) or len(nodes),
         nodes=nodes,
         held=_held(nodes, details, job_gpus.count) if state in _HOLDING else (),
@@ -55,6 +64,12 @@ def _read_job(entry: Entry) -> Job:
         stdout=values.string(entry.get("standard_output")),
         stderr=values.string(entry.get("standard_error")),
     )
+
+
+def _count_tasks(indexes: str) -> int:
+    """Slurm cuts a long list short, and then this is the least that there are."""
+    spans = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", indexes.partition("%")[0])
+    return sum(len(range(int(a), int(b or a) + 1, int(step or 1) or 1)) for a, b, step in spans) or 1
 
 
 def _read_times(entry: Entry, state: JobState, *, has_nodes: bool) -> tuple[datetime | None, datetime | None]:

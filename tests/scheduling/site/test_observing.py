@@ -30,7 +30,7 @@ def test_a_guaranteed_job_that_follows_another_is_not_taken_to_be_over_the_commi
     show(first, JobState.RUNNING)
     assert (show(first, ending), show(second, JobState.RUNNING)) == ("running", "running")
     evict_over_commitment()
-    assert not Attempt.objects.filter(evicted=True).exists()
+    assert not Attempt.objects.exclude(evicted="").exists()
 
 
 def test_an_ended_job_waits_for_its_accounting_but_not_for_ever(world, unscoped):

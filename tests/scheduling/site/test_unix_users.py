@@ -61,7 +61,7 @@ def site(lab, monkeypatch):
                 return real(self, [*drop, *argv] if argv[0] == "sudo" else argv, **options)
 
             monkeypatch.setattr(SshShell, "run", sudo_as_service)
-            lab.set_access(shared_user="", wrapper=str(wrapper), login_environment=True, state_root="")
+            lab.set_access(shared_user="", wrapper=str(wrapper), login_environment=True)
             # The controller looks names up once, and these are newer than it is.
             lab.daemons["lab"].controller.stop()
             lab.daemons["lab"].controller.start()

@@ -1,0 +1,104 @@
+"""Stopping running work so that it can run again later, where Slurm's own preemption wouldn't."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from scheduling.actions import states
+from scheduling.actions.stopping import request_requeue, request_stop
+from scheduling.models import Attempt, Workload
+from scheduling.placement.snapshot import LEVEL
+from scheduling.reading.caps import Cap, Caps
+from scheduling.reading.terms import commitments_in_force
+from scheduling.waits import FOR_QUOTA
+from tenants.access import Actor
+from tenants.actions import audit
+from tenants.tiers import Tier
+
+OVER_COMMITMENT = Actor(rule="guaranteed work stays within the commitment")
+CLEARING_QUOTA = Actor(rule="weaker work gives up its quota to guaranteed work")
+
+
+def evict(rule: Actor, excess: dict[int, int], why: str) -> None:
+    """`excess` has the GPUs to take from each attempt. All but an array give up everything."""
+    for attempt in states.locked_attempts(excess) if excess else ():
+        workload = attempt.workload
+        if attempt.ended_at or attempt.evicted or workload.cancelled_by:
+            continue
+        states.update(attempt, evicted=why)
+        audit.record(rule, "workload.evict", workload, workload.project.tenant)
+        if workload.restart != Workload.Restart.SLURM:
+            request_stop(rule, attempt, f"Evict workload {workload}")
+            continue
+        tasks = sorted(int(task) for task, (_, state) in attempt.tasks.items() if state == "running")
+        # Of an array, only the last tasks, and only as many as it takes.
+        keep = len(tasks) * max(0, attempt.gpus_held - excess[attempt.pk]) // max(attempt.gpus_held, 1)
+        request_requeue(rule, attempt, tasks[keep:] or [None])
+
+
+@transaction.atomic
+def evict_over_commitment() -> None:
+    """Nothing in Slurm can preempt guaranteed work, so when a commitment ends or shrinks, Moorage does."""
+    room = commitments_in_force(timezone.now())
+    running = Attempt.objects.filter(
+        ended_at=None, state=Attempt.State.RUNNING, workload__tier=Tier.GUARANTEED, evicted="", reservation=""
+    ).exclude(gpus_held=0, workload__gpus__gt=0)
+    columns = ("pk", "gpus_held", "workload__project__tenant", "cluster__name", "gpu_model")
+    excess = {}
+    for pk, gpus, tenant, cluster, model in running.order_by("started_at", "pk").values_list(*columns):
+        place = tenant, cluster, model
+        if place not in room or gpus > room[place]:
+            excess[pk] = gpus - room.get(place, 0)
+        else:
+            room[place] -= gpus
+    evict(OVER_COMMITMENT, excess, "It was stopped because the contract no longer reserves its GPUs.")
+
+
+def _in_the_way(caps: Caps, cap: Cap, owed: Attempt) -> dict[int, int]:
+    """The weakest and newest first, the project's own before its neighbours'. None unless it is enough."""
+    assert cap.gpus is not None
+    now, running = caps.fleet.now, [a for _, a in caps.counted[cap] if a.gpus_held and not a.evicted]
+    short = sum(attempt.gpus_held for attempt in running) + owed.gpus - cap.gpus
+    weaker = [
+        (
+            a.workload.project_id != owed.workload.project_id,
+            LEVEL[tier],
+            now - a.started_at,
+            a.pk,
+            a.gpus_held,
+        )
+        for a in running
+        if (tier := Tier(a.workload.tier or Tier.RECLAIMABLE)) != Tier.GUARANTEED
+        if a.state == Attempt.State.RUNNING and a.started_at
+        if now - a.started_at >= timedelta(seconds=caps.fleet.times[tier].min_run_seconds)
+    ]
+    excess = {}
+    for *_, pk, gpus in sorted(weaker):
+        if short > 0:
+            excess[pk], short = short, short - gpus
+    return excess if short <= 0 else {}
+
+
+@transaction.atomic
+def clear_quotas_for_guarantees(caps: Caps) -> None:
+    """Slurm preempts to free nodes, and never to free a quota."""
+    shut = {
+        a.pk
+        for cap, counted in caps.counted.items()
+        for _, a in counted
+        if cap.gpus is not None and cap.gpus < a.gpus
+    }
+    for cap, counted in caps.counted.items():
+        owed = (
+            attempt
+            for _, attempt in counted
+            if attempt.workload.tier == Tier.GUARANTEED
+            and attempt.reason == FOR_QUOTA
+            and attempt.pk not in shut
+        )
+        if cap.quota and cap.shared and (first := next(owed, None)):
+            why = "It was stopped to make room under a quota for guaranteed work."
+            if excess := _in_the_way(caps, cap, first):
+                evict(CLEARING_QUOTA, excess, why)
+                shut.add(first.pk)  # what that frees may clear its other quotas too

@@ -1,0 +1,150 @@
+"""Moving the shares of quotas and burst ceilings to where they are wanted."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from federation.models import Cluster
+from federation.signals import fleet_changed
+from scheduling.actions import states
+from scheduling.actions.policy import refresh_policy
+from scheduling.models import Attempt, Share, Workload
+from scheduling.placement.snapshot import LEVEL, Holding
+from scheduling.policy.shares import Claim, Slot, reshare
+from scheduling.policy.weights import UNITS_PER_GPU
+from scheduling.reading.caps import Cap, Caps, SlotKey
+from scheduling.reading.fleet import Fleet
+from tenants.access import Actor
+from tenants.actions import audit
+from tenants.locks import lock_until_commit
+from tenants.tiers import Tier
+
+SHARING = Actor(rule="shares follow demand")
+SHARES_LOCK = "shares"
+# Once nothing has moved for this long, what is idle is spread evenly again.
+SETTLED = timedelta(minutes=10)
+
+
+def _level(attempt: Attempt) -> int:
+    return LEVEL[Tier(attempt.workload.tier or Tier.RECLAIMABLE)]
+
+
+def _startable(fleet: Fleet, attempts: Sequence[Attempt]) -> dict[int, int]:
+    """By attempt, how many of its waiting jobs its cluster has GPUs for. A share does no good to the rest."""
+    waiting = [attempt for attempt in attempts if attempt.waiting]
+    held: dict[tuple[str, str], list[Holding]] = defaultdict(list)
+    for cluster, holdings in fleet.holdings().items() if waiting else ():
+        for holding in holdings:
+            held[cluster, holding.node].append(holding)
+    room: Counter[tuple[str, str, int]] = Counter()
+    for pool in fleet.pools if waiting else ():
+        cluster, model, reservation = pool.place
+        for node in pool.nodes if model and not reservation else ():
+            for level in LEVEL.values() if node.up else ():
+                free = node.gpus - sum(h.gpus for h in held[cluster, node.name] if h.level >= level)
+                room.update({(cluster, model, level): free, (cluster, "", level): free})
+    return {
+        a.pk: min(a.waiting, room[fleet.names[a.cluster_id], a.gpu_model, _level(a)] // a.gpus)
+        if a.gpus
+        else a.waiting
+        for a in waiting
+    }
+
+
+def _weights(fleet: Fleet, cap: Cap) -> dict[SlotKey, int]:
+    """Where a share is worth having before anyone asks. Members' own limits get one only on demand."""
+    project = cap.quota and cap.quota.project
+    regions = project.allowed_regions if project else frozenset(cap.tenant.regions) or None
+    weights: Counter[SlotKey] = Counter()
+    for pool in () if cap.by_member else fleet.pools:
+        pk = fleet.clusters[pool.place.cluster].pk
+        allowed = regions is None or pool.region in regions
+        if allowed and cap.reaches(pk) and not (pool.leaving or pool.place.reservation):
+            weights[SlotKey(pk, cap.account)] += sum(node.gpus for node in pool.nodes) or 1
+    return weights
+
+
+def _hand_on(share: Share) -> None:
+    """The one way to pass a quota: the cluster may still be using what it had."""
+    if share.held:
+        audit.record(SHARING, "share.handed_on", share, share.tenant, gpus=share.held / UNITS_PER_GPU)
+    share.delete()
+
+
+def _note_the_impossible(cap: Cap, attempts: Sequence[Attempt]) -> None:
+    """Slurm lets in a job that is over its share, so it can't turn away one that is over the whole."""
+    note = f"It needs more GPUs than {cap.name} of {cap.gpus} allows, and waits until that is raised."
+    over = [a.workload_id for a in attempts if note not in a.workload.notes]
+    workloads = list(states.locked(Workload.objects.filter(pk__in=over), skip=True)) if over else []
+    for workload in workloads:
+        states.update(workload, notes=[*workload.notes, note])
+    states.announce(workloads)
+
+
+def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, Share], startable: dict[int, int]) -> set[int]:
+    """Returns the clusters whose limits have changed."""
+    assert cap.gpus is not None
+    fleet, counted, whole = caps.fleet, caps.counted[cap], cap.gpus * UNITS_PER_GPU
+    used: Counter[SlotKey] = Counter()
+    for key, attempt in counted:
+        used[key] += cap.held_by(attempt)
+    waiting = sorted(
+        ((key, a) for key, a in counted if a.waiting and not a.workload.cancelled_by),
+        key=lambda p: -_level(p[1]),
+    )
+    claims = [Claim(key, cap.asked_by(a), startable[a.pk]) for key, a in waiting if startable[a.pk]]
+    claims += [
+        Claim(key, cap.asked_by(a), rest) for key, a in waiting if (rest := a.waiting - startable[a.pk])
+    ]
+    _note_the_impossible(cap, [attempt for _, attempt in waiting if cap.asked_by(attempt) > whole])
+
+    weights = _weights(fleet, cap)
+    slots = {
+        key: Slot(
+            granted=shares[key].granted if key in shares else 0,
+            held=shares[key].held if key in shares else 0,
+            used=used[key],
+            weight=weights.get(key, 0),
+            frozen=not fleet.clusters[fleet.names[key.cluster]].online,
+        )
+        for key in dict.fromkeys([*weights, *shares, *used])
+    }
+    settled = not claims and all(share.changed_at < fleet.now - SETTLED for share in shares.values())
+    changed = set()
+    for key, granted in reshare(whole, slots, claims, level=settled).items():
+        if granted != slots[key].granted:
+            place = dict(zip(("cluster_id", *key._fields[1:]), key, strict=True))
+            share = shares.get(key) or Share(tenant=cap.tenant, quota=cap.quota, **place)
+            share.granted, share.held, share.changed_at = granted, max(granted, slots[key].held), fleet.now
+            share.save()
+            changed.add(key.cluster)
+    return changed
+
+
+@transaction.atomic
+def share_out(*, writing: Cluster | None = None) -> Caps:
+    """`writing` is a cluster whose policy the caller is about to write anyway."""
+    lock_until_commit(SHARES_LOCK)
+    caps = Caps(Fleet(timezone.now()))
+    fleet, changed = caps.fleet, set()
+    for share in Share.objects.filter(Q(cluster__given_up_at__isnull=False) | ~Q(cluster__in=fleet.names)):
+        _hand_on(share)
+    shares: dict[tuple[int, int | None], dict[SlotKey, Share]] = defaultdict(dict)
+    for share in Share.objects.filter(cluster__in=fleet.names):
+        shares[share.tenant_id, share.quota_id][SlotKey.of(share)] = share
+
+    startable = _startable(fleet, caps.attempts)
+    for cap in caps.all:
+        if cap.shared:
+            changed |= _share_out(
+                caps, cap, shares[cap.tenant.pk, cap.quota.pk if cap.quota else None], startable
+            )
+    clusters = [fleet.clusters[fleet.names[pk]] for pk in sorted(changed)]
+    refresh_policy(SHARING, "Shares have moved", [cluster for cluster in clusters if cluster != writing])
+    for cluster in clusters:
+        fleet_changed.send(Cluster, cluster=cluster)
+    return caps

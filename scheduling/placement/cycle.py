@@ -1,0 +1,198 @@
+"""One cycle of the global scheduler: filter, score and assign every waiting job, on one snapshot."""
+
+import math
+from collections import defaultdict
+from operator import itemgetter
+
+from scheduling.placement.decision import Decision, Offer, Step
+from scheduling.placement.fit import fit
+from scheduling.placement.forecast import Forecast
+from scheduling.placement.order import in_order
+from scheduling.placement.room import Room
+from scheduling.placement.routes import Route, Routes, charges_of
+from scheduling.placement.score import Scorer
+from scheduling.placement.snapshot import LEVEL, Holding, Limit, Need, Owner, Place, Pool, Snapshot, Waiting
+from scheduling.placement.tally import Tally
+from tenants.tiers import Tier
+
+# How far down each pool's own queue Slurm's backfill is taken to save nodes up.
+BACKFILL_DEPTH = 4
+
+
+def decide(snapshot: Snapshot, now: float, *, estimates: bool = True) -> list[Decision]:
+    """One decision for each waiting job, in the order of their turns."""
+    cycle, jobs = _Cycle(snapshot, now), in_order(snapshot, now)
+    # Slurm acts on its own queues whatever Moorage decides, so they take their room first.
+    queued = {job.id: cycle.follow(job) for job in jobs if job.queued}
+    decisions = [cycle.review(queued[job.id]) if job.queued else cycle.place(job) for job in jobs]
+    if estimates:
+        forecast = Forecast(snapshot, cycle.holdings, now)
+        for decision in sorted(decisions, key=_turn):
+            offer, job = decision.chosen, decision.job
+            routes = [Route(offer.route.charges, [(offer.pool, offer.fit)])] if offer else decision.routes
+            decision.starts = forecast.starts(job, routes, now=bool(offer and offer.spot))
+    return decisions
+
+
+def _turn(decision: Decision) -> tuple[int, bool, bool]:
+    offer = decision.chosen
+    return -LEVEL[decision.job.need.tier], not (offer and offer.spot), not (offer or decision.job.queued)
+
+
+def _binds_at_once(need: Need) -> bool:
+    return bool(need.cluster or need.reservation)
+
+
+class _Cycle:
+    def __init__(self, snapshot: Snapshot, now: float) -> None:
+        self.now, self.pools, self.patience = now, snapshot.pools, snapshot.tuning.patience_seconds
+        by_node: dict[tuple[str, str], list[Holding]] = defaultdict(list)
+        for cluster, holdings in snapshot.holdings.items():
+            for holding in holdings:
+                by_node[cluster, holding.node].append(holding)
+        self.holdings = {
+            pool: [held for node in pool.nodes for held in by_node.get((pool.place.cluster, node.name), ())]
+            for pool in snapshot.pools
+        }
+        self.rooms = {pool: Room(pool, held, now) for pool, held in self.holdings.items()}
+        self.routes, self.tally, self.scorer = Routes(self.pools), Tally(snapshot.running), Scorer(snapshot)
+        self.saving: dict[Pool, int] = defaultdict(int)
+        self.charged: set[str] = set()  # jobs that wait in a cluster's queue, and keep their part of a limit
+        # For each limit that holds back jobs in clusters' queues, whether any of those is Moorage's choice
+        self.contested: dict[Limit, bool] = {}
+        self.local: dict[tuple[Need, Owner, Place], list[Route]] = {}
+        # Room only shrinks, so a need that found none finds none again unless the job is shorter.
+        self.roomless: dict[tuple[int, int], float] = {}
+        self.uncommitted = {pool for pool in self.pools if pool.online and not pool.closed}
+
+    def _offers(self, decision: Decision, *, even_closed: bool = False) -> list[Offer]:
+        job, offers = decision.job, []
+        level, priority, ends = LEVEL[job.need.tier], job.owner.priority, self.now + job.seconds
+        decision.blockers = [self.tally.blocker(route.charges, level) for route in decision.routes]
+        for route, blocker in zip(decision.routes, decision.blockers, strict=True):
+            key, before = (id(route.options), priority), len(offers)
+            if blocker or self.roomless.get(key, math.inf) <= ends:
+                continue
+            for pool, found in route.options:
+                room = self.rooms[pool]
+                usable = pool.online and (even_closed or not pool.closed)
+                if usable and (spot := room.find(found, level, priority, ends)):
+                    offers.append(Offer(self.scorer.score(job, room, found, spot), pool, found, route, spot))
+            if len(offers) == before:
+                self.roomless[key] = ends
+        return offers
+
+    def _start(self, decision: Decision, offers: list[Offer], step: Step) -> Decision:
+        offer, job = min(offers, key=itemgetter(0)), decision.job
+        decision.step, decision.chosen, decision.offers = step, offer, offers
+        room, level, ends = self.rooms[offer.pool], LEVEL[job.need.tier], self.now + job.seconds
+        spot, left = offer.spot, job.tasks
+        while left and spot and not self.tally.blocker(offer.route.charges, level):
+            room.take(offer.fit, spot, level, ends)
+            self.tally.charge(offer.route.charges, level)
+            left -= 1
+            spot = room.find(offer.fit, level, job.owner.priority, ends) if left else None
+        room.backlog += offer.fit.gpus * left
+        return decision
+
+    def _enqueue(self, job: Waiting, pool: Pool, route: Route, *, chosen: bool) -> None:
+        """Count a job that waits in the pool's own queue."""
+        room, found, level = self.rooms[pool], fit(job.need, pool), LEVEL[job.need.tier]
+        if blocker := self.tally.blocker(route.charges, level):
+            self.contested[blocker] = chosen or self.contested.get(blocker, False)
+            return
+        room.backlog += max(found.gpus, 1) * job.tasks
+        room.committed += max(found.gpus, 1) * job.tasks * chosen
+        # Beside jobs that came straight to Slurm, as much is sent ahead as they queue, or they'd take it all.
+        if room.committed and 2 * room.committed >= room.backlog:
+            self.uncommitted.discard(pool)
+        elif pool.online and not pool.closed:
+            self.uncommitted.add(pool)
+        if self.saving[pool] < BACKFILL_DEPTH:
+            self.saving[pool] += 1
+            room.save_up(found, level, job.owner.priority)
+            if chosen:
+                self.tally.charge(route.charges, level)
+                self.charged.add(job.id)
+
+    def _local_routes(self, job: Waiting, place: Place) -> list[Route]:
+        if (routes := self.local.get((job.need, job.owner, place))) is None:
+            routes = self.local[job.need, job.owner, place] = []
+            for pool in self.pools:
+                there = pool.place == place or (not place.gpu_model and pool.place[::2] == place[::2])
+                if there and not (found := fit(job.need, pool)).obstacle:
+                    charges = charges_of(job.owner, job.need.tier, pool.place, found.gpus, found.units)
+                    routes.append(Route(charges, [(pool, found)]))
+        return routes
+
+    def follow(self, job: Waiting) -> Decision:
+        """What Slurm will do with a job in its queue."""
+        assert job.queued is not None
+        decision = Decision(job, self._local_routes(job, job.queued.place))
+        if offers := self._offers(decision, even_closed=True):
+            self._start(decision, offers, Step.WAIT)
+            self.charged.add(job.id)
+        elif decision.routes:
+            route = decision.routes[0]
+            self._enqueue(job, route.options[0][0], route, chosen=job.queued.chosen)
+        return decision
+
+    def review(self, local: Decision) -> Decision:
+        """Pull a job back if another pool can start it first."""
+        job, level = local.job, LEVEL[local.job.need.tier]
+        assert job.queued is not None
+        # One that seems to have room, and yet doesn't start, is held by something that we can't see.
+        if not job.queued.movable or (local.chosen and self.now - job.queued.since < self.patience):
+            return local
+        charges = local.routes[0].charges if job.id in self.charged else ()
+        self.tally.charge(charges, level, -1)
+        decision = Decision(job, self.routes.of(job.need, job.owner))
+        if offers := [offer for offer in self._offers(decision) if offer.pool.place != job.queued.place]:
+            return self._start(decision, offers, Step.RECALL)
+        self.tally.charge(charges, level)
+        return local
+
+    def place(self, job: Waiting) -> Decision:
+        decision = Decision(job, self.routes.of(job.need, job.owner))
+        if offers := self._offers(decision):
+            return self._start(decision, offers, Step.START)
+        binds, overdue = _binds_at_once(job.need), self.now - job.submitted >= self.patience
+        # A guarantee is owed now, and its pool's own queue is the only place that can claim it.
+        entitled = job.need.tier == Tier.GUARANTEED
+        if not (binds or entitled or overdue):
+            return decision
+
+        paired = list(zip(decision.routes, decision.blockers, strict=True))
+        routes = [route for route, blocker in paired if not blocker]
+        if routes and not binds:
+            if entitled or self.uncommitted:
+                self._commit(decision, routes, anywhere=entitled)
+        elif binds:
+            self._commit(decision, routes or list(decision.routes), anywhere=True)
+        elif overdue:
+            # Slurm gives a limit's room to the jobs in its queues, so to get a turn it has to be among them.
+            if routes := [route for route, limit in paired if limit and self.contested.get(limit) is False]:
+                self._commit(decision, routes, anywhere=True)
+            for limit in filter(None, decision.blockers):
+                self.tally.save_up(limit, LEVEL[job.need.tier])
+        return decision
+
+    def _commit(self, decision: Decision, routes: list[Route], *, anywhere: bool) -> None:
+        job, offers = decision.job, []
+        level, binds = LEVEL[job.need.tier], _binds_at_once(job.need)
+        for route in routes:
+            for pool, found in route.options:
+                usable = not pool.closed and (pool.online or binds) and (anywhere or pool in self.uncommitted)
+                if usable and pool.place.reservation == job.need.reservation:
+                    score = self.scorer.score(job, self.rooms[pool], found, None)
+                    offers.append(Offer(score, pool, found, route, None))
+
+        def prospect(offer: Offer) -> tuple[object, ...]:
+            room = self.rooms[offer.pool]
+            at = room.soonest(offer.fit, level)[0] if len(offers) > 1 else 0
+            return at == math.inf and not room.backlog, room.backlog // (room.size or 1), at, offer.score
+
+        if offers:
+            offer = min(offers, key=prospect)
+            decision.step, decision.chosen, decision.offers = Step.COMMIT, offer, offers
+            self._enqueue(job, offer.pool, offer.route, chosen=not binds)

@@ -1,0 +1,1 @@
+"""Reading rows into the frozen values that the pure cores take. Nothing here writes."""

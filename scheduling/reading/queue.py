@@ -1,0 +1,191 @@
+"""Every tenant's waiting and running work, as the snapshot that a cycle decides on."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from copy import copy
+from datetime import timedelta
+
+from django.core.cache import cache
+from django.db.models import F, Q, Sum, Value
+from django.db.models.functions import Greatest
+from redis import RedisError
+
+from federation.models import Volume
+from scheduling.demands import Demands
+from scheduling.models import Attempt, Run, Workload, WorkloadDependency
+from scheduling.placement.snapshot import Place, Queued, Running, Snapshot, Waiting
+from scheduling.reading.dependencies import Hold, held_by
+from scheduling.reading.fleet import Fleet
+from scheduling.reading.needs import Needs
+from scheduling.reading.owners import Owners
+from scheduling.reading.terms import tuning
+from tenants.billing.usage import Seconds
+from tenants.models import Project
+from tenants.tiers import Tier
+
+RECENTLY = timedelta(days=7)
+RECOUNT_SECONDS = 300
+NO_TIME_LIMIT = 365 * 24 * 60
+BULKY = ("submission", "notes")
+
+
+def _recent_gpus(fleet: Fleet) -> dict[tuple[str, str], float]:
+    """The GPUs that each project has used of late, on average."""
+    since = fleet.now - RECENTLY
+
+    def count() -> dict[tuple[str, str], float]:
+        seconds = Seconds("metered_until", Greatest("started_at", Value(since)))
+        runs = Run.objects.filter(metered_until__gt=since).order_by()
+        by_project = runs.values_list(
+            "attempt__workload__project__tenant__slug", "attempt__workload__project__slug"
+        )
+        sums = by_project.annotate(total=Sum(F("gpus") * seconds))
+        return {(tenant, project): float(total) / RECENTLY.total_seconds() for tenant, project, total in sums}
+
+    try:
+        return cache.get_or_set("recent GPUs", count, RECOUNT_SECONDS) or {}
+    except RedisError:
+        return {}
+
+
+def may_fail_over(workload: Workload) -> bool:
+    return workload.failover != Workload.Failover.NEVER and not workload.cancelled_by
+
+
+def may_be_recalled(attempt: Attempt) -> bool:
+    workload = attempt.workload
+    if workload.origin != Workload.Origin.MOORAGE or workload.cancelled_by or attempt.started_at:
+        return False
+    # One of an array's tasks could start while the rest were being recalled, and would then run twice.
+    return attempt.sent_at is None or bool(attempt.slurm_job_id and not workload.array)
+
+
+class Queue:
+    """Read it outside any scope. With `only`, the rest of the global queue is left out."""
+
+    def __init__(
+        self, fleet: Fleet, projects: Collection[Project] = (), only: Collection[str] | None = None
+    ) -> None:
+        self.fleet, self.needs = fleet, Needs(fleet)
+        unplaced = Workload.objects.filter(unplaced=True).defer(*BULKY).order_by()
+        self.workloads = {w.pk: w for w in (unplaced if only is None else unplaced.filter(pk__in=only))}
+        open_attempts = Attempt.objects.filter(ended_at=None, cluster__in=fleet.names).select_related(
+            "workload"
+        )
+        lean = open_attempts.defer(
+            "verdicts", "tasks", "held", "nodes", *(f"workload__{name}" for name in BULKY)
+        )
+        self.attempts = {attempt.workload_id: attempt for attempt in lean.order_by()}
+        self.workloads |= {pk: attempt.workload for pk, attempt in self.attempts.items()}
+
+        others = {w.project_id for w in self.workloads.values()} - {project.pk for project in projects}
+        self.owners = Owners(
+            fleet, [*projects, *Project.objects.filter(pk__in=others).select_related("tenant")]
+        )
+        self.holds: dict[str, Hold] = {}
+        self.demands: dict[str, Demands] = {}
+        self.granted: dict[int, set[Volume]] = {}  # by project, as they are looked up
+        self._dependencies: dict[str, list[WorkloadDependency]] = defaultdict(list)
+        self._waiting: list[Waiting] = []
+        self._running: list[Running] = []
+        self._read_dependencies()
+        for workload in list(self.workloads.values()):
+            if attempt := self.attempts.get(workload.pk):
+                self._add_attempt(attempt)
+            else:
+                self.add(workload, self._dependencies.get(workload.pk, ()))
+
+    def _read_dependencies(self) -> None:
+        if not self.workloads:
+            return
+        waits = Q(workload__ended_at=None, workload__started_at=None)
+        rows = WorkloadDependency.objects.filter(waits).select_related("parent").order_by("id")
+        for row in rows.defer(*(f"parent__{name}" for name in BULKY)):
+            self._dependencies[row.workload_id].append(row)
+
+    def job_of(
+        self,
+        workload: Workload,
+        dependencies: Sequence[WorkloadDependency] = (),
+        queued: Queued | None = None,
+        tasks: int = 0,
+    ) -> Waiting:
+        demands = self.demands[workload.pk] = Demands.from_json(workload.demands)
+        parents = dependencies or self._dependencies.get(workload.pk)
+        beside = parents[0].parent.cluster_id if parents else None
+        return Waiting(
+            id=workload.pk,
+            owner=self.owners.of(workload.project_id, workload.user_id),
+            need=self.needs.of(workload, demands, self.owners.projects[workload.project_id], beside=beside),
+            seconds=60 * (workload.minutes or NO_TIME_LIMIT),
+            submitted=(workload.created_at or self.fleet.now).timestamp(),
+            deadline=workload.deadline.timestamp() if workload.deadline else None,
+            tasks=tasks or demands.tasks,
+            queued=queued,
+        )
+
+    def add(
+        self,
+        workload: Workload,
+        dependencies: Sequence[WorkloadDependency] = (),
+        *,
+        even_if_held: bool = False,
+    ) -> None:
+        """Put it in the global queue. It need not have been saved."""
+        self.workloads[workload.pk] = workload
+        job, closed = (
+            self.job_of(workload, dependencies),
+            self.owners.standing(workload.project_id).closed_because,
+        )
+        hold = held_by(dependencies, one_is_enough=self.demands[workload.pk].any_dependency)
+        if hold := hold or (Hold(closed) if closed else None):
+            self.holds[workload.pk] = hold
+        if even_if_held or not hold:
+            self._waiting.append(job)
+
+    def _add_attempt(self, attempt: Attempt) -> None:
+        workload, cluster = attempt.workload, self.fleet.clusters[self.fleet.names[attempt.cluster_id]]
+        closed = self.owners.standing(workload.project_id).closed_because
+        if cluster.given_up_at:
+            # It is superseded only once it has somewhere to go. Until then, its cluster may yet come back.
+            if may_fail_over(workload) and not closed:
+                stranded = copy(workload)
+                stranded.failing_over = True
+                self._waiting.append(self.job_of(stranded))
+            return
+        place = Place(cluster.name, attempt.gpu_model, attempt.reservation)
+        if attempt.gpus_held or attempt.units_held:
+            started = attempt.started_at or self.fleet.now
+            running = Running(
+                owner=self.owners.of(workload.project_id, workload.user_id),
+                tier=Tier(workload.tier or Tier.RECLAIMABLE),
+                place=place,
+                gpus=attempt.gpus_held,
+                units=attempt.units_held,
+                ends=started.timestamp() + 60 * (workload.minutes or NO_TIME_LIMIT),
+            )
+            self._running.append(running)
+        if attempt.waiting and not workload.cancelled_by and not closed:
+            named = bool(workload.wanted_cluster_id or workload.reservation_id)
+            queued = Queued(
+                place=place,
+                since=attempt.created_at.timestamp(),
+                # Sent again, a job with a --begin of "now+1hour" would wait another hour.
+                movable=may_be_recalled(attempt) and not workload.demands.get("begins_later"),
+                chosen=workload.origin == Workload.Origin.MOORAGE and not named,
+            )
+            self._waiting.append(self.job_of(workload, queued=queued, tasks=attempt.waiting))
+
+    def snapshot(self) -> Snapshot:
+        fleet, waiting = self.fleet, tuple(self._waiting)
+        rivals = len({job.owner for job in waiting}) > 1
+        return Snapshot(
+            pools=fleet.pools,
+            waiting=waiting,
+            # After the attempts: a job that starts in between is then counted twice, and not missed.
+            holdings=fleet.holdings(),
+            running=tuple(self._running),
+            distances=fleet.distances() if any(job.need.data for job in waiting) else {},
+            recent_gpus=_recent_gpus(fleet) if rivals else {},
+            tuning=tuning(),
+        )
