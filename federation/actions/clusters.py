@@ -1,6 +1,7 @@
 from django.db import transaction
 
-from federation.models import Cluster
+from federation.actions.links import forget_round_trips, link_between, links_of
+from federation.models import Cluster, Volume
 from federation.models.clusters import MOST_CLUSTERS
 from federation.signals import cluster_reshaped, fleet_changed
 from tenants.access import Actor
@@ -31,6 +32,8 @@ def join_cluster(actor: Actor, name: str, **settings: object) -> Cluster:
     # One that was removed comes back as new, and keeps its history.
     cluster.pk = Cluster.including_removed.filter(name=name).values_list("pk", flat=True).first()
     cluster.save()
+    for peer in Cluster.objects.exclude(pk=cluster.pk):
+        link_between(cluster, peer)
     audit.record(actor, "cluster.join", cluster, None, **changed)
     return cluster
 
@@ -43,6 +46,9 @@ def update_cluster(actor: Actor, cluster: Cluster, **settings: object) -> list[s
     if changed:
         cluster.save(update_fields=list(changed))
         audit.record(actor, "cluster.update", cluster, None, **changed)
+        if "address" in changed:
+            forget_round_trips(cluster)
+        fleet_changed.send(Cluster, cluster=cluster)
         cluster_reshaped.send(Cluster, actor=actor, cluster=cluster, reason=f"Cluster {cluster} was edited")
     return list(changed)
 
@@ -84,5 +90,9 @@ def forget_cluster(actor: Actor, cluster: Cluster) -> None:
     cluster.membership, cluster.state = Cluster.Membership.REMOVED, Cluster.State.LOST
     cluster.save(update_fields=["membership", "state"])
     cluster.nodes.all().delete()
+    cluster.gpu_models.all().delete()
+    links_of(cluster).delete()
+    cluster.volumes.clear()
+    Volume.objects.filter(home=cluster).update(home=None)
     audit.record(actor, "cluster.removed", cluster, None)
     fleet_changed.send(Cluster, cluster=cluster)

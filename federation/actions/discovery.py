@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from django.db import transaction
 from django.utils import timezone
 
-from federation.models import Cluster, Node
+from federation.models import Cluster, GpuModel, Node
 from federation.signals import cluster_reshaped, fleet_changed
-from federation.slurm import records
+from federation.slurm import hostlist, records
 from federation.slurm.survey import Survey
 from tenants.access import Actor
 from tenants.slurm_names import owned
@@ -32,14 +32,48 @@ def _columns(node: records.Node) -> dict[str, object]:
     }
 
 
+def _switch_by_node(cluster: Cluster) -> dict[str, str]:
+    """A node on several leaf switches gets the first by name."""
+    leaves = sorted(cluster.switches.items(), reverse=True)
+    return {node: switch for switch, nodes in leaves for node in hostlist.expand(nodes)}
+
+
+def _record_switches(cluster: Cluster) -> None:
+    switches = _switch_by_node(cluster)
+    nodes = cluster.nodes.only("name", "switch", "cluster")
+    moved = [node for node in nodes if node.switch != switches.get(node.name, "")]
+    for node in moved:
+        node.switch = switches.get(node.name, "")
+    if moved:
+        Node.objects.bulk_update(moved, ["switch"], batch_size=500)
+        fleet_changed.send(Cluster, cluster=cluster)
+
+
+def _record_gpu_models(cluster: Cluster) -> None:
+    """A model that staff have mapped or described is kept, even while no node has it."""
+    names = set(cluster.nodes.exclude(gpu_model="").values_list("gpu_model", flat=True))
+    GpuModel.objects.bulk_create(
+        [GpuModel(cluster=cluster, name=name) for name in sorted(names)], ignore_conflicts=True
+    )
+    cluster.gpu_models.filter(mapped_to="", memory_gb=0).exclude(name__in=names).delete()
+
+
 @transaction.atomic
 def record_survey(cluster: Cluster, survey: Survey) -> None:
     cluster.slurm_version, cluster.pyxis = survey.version, survey.pyxis
     cluster.missing_settings, cluster.surveyed_at = list(survey.missing_settings), timezone.now()
-    cluster.max_array_size = survey.max_array_size
+    cluster.max_array_size, cluster.switches = survey.max_array_size, dict(survey.switches)
     cluster.save(
-        update_fields=["slurm_version", "pyxis", "max_array_size", "missing_settings", "surveyed_at"]
+        update_fields=[
+            "slurm_version",
+            "pyxis",
+            "max_array_size",
+            "missing_settings",
+            "switches",
+            "surveyed_at",
+        ]
     )
+    _record_switches(cluster)
 
 
 @transaction.atomic
@@ -63,6 +97,8 @@ def record_nodes(cluster: Cluster, nodes: Sequence[records.Node]) -> None:
     if changed:
         fleet_changed.send(Cluster, cluster=cluster)
     if changed & HARDWARE:
+        _record_switches(cluster)
+        _record_gpu_models(cluster)
         cluster_reshaped.send(Cluster, actor=DISCOVERY, cluster=cluster, reason=f"{cluster}'s nodes changed")
 
 

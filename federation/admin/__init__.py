@@ -1,5 +1,5 @@
 """The staff's pages for the fleet."""
 
-from federation.admin import nodes
+from federation.admin import gpus, links, nodes, volumes
 
-__all__ = ["nodes"]
+__all__ = ["gpus", "links", "nodes", "volumes"]

@@ -13,7 +13,10 @@ from tenants.access import Actor
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import bullets, link, list_url, state_column, time_column
 
-SETTINGS = ["name", "description", "secret", "policy_approval", "requests_per_second"]
+SETTINGS = [
+    *("name", "description", "secret", "policy_approval", "requests_per_second"),
+    *("region", "standby", "address"),
+]
 HEALTH = ["status", "membership", "seen", "last_error", "lacks", "size", "slurm_version", "pyxis"]
 NOT_SURVEYED = "Not known yet"
 

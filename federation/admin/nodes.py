@@ -13,7 +13,7 @@ class NodeAdmin(ReadOnlyAdmin):
     search_fields = ["name", "reason"]
     fields = [
         *("name", "cluster", "status", "reason", "gpu_model", "in_use"),
-        *("cpus", "memory_mb", "feature_names", "sharing"),
+        *("cpus", "memory_mb", "feature_names", "switch", "sharing"),
     ]
 
     status = state_column()

@@ -17,7 +17,10 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
 
     class Meta:
         model = Cluster
-        fields = ["name", "description", "state", "membership", "gpus", "gpus_busy", "gpu_models", "pyxis"]
+        fields = [
+            *("name", "description", "state", "membership", "region", "standby"),
+            *("gpus", "gpus_busy", "gpu_models", "pyxis"),
+        ]
 
     def get_gpus(self, cluster: Cluster) -> int:
         return sum(node.gpus for node in cluster.nodes.all())
@@ -37,6 +40,7 @@ class StaffClusterSerializer(ClusterSerializer):
         fields = [
             *ClusterSerializer.Meta.fields,
             *("slurm_version", "missing_settings", "policy_approval", "last_seen_at", "last_error"),
+            "address",
         ]
 
 

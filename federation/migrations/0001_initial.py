@@ -2,6 +2,8 @@ import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
 
+import federation.models.clusters
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -88,11 +90,7 @@ class Migration(migrations.Migration):
                         blank=True,
                         help_text="A HOST:PORT of its own that the other clusters can connect to, to measure their links.",
                         max_length=260,
-                        validators=[
-                            django.core.validators.RegexValidator(
-                                "\\A[\\w\\[][\\w.:\\]-]*:[1-9]\\d{0,4}\\Z", "Write it as HOST:PORT."
-                            )
-                        ],
+                        validators=[federation.models.clusters.validate_address],
                     ),
                 ),
                 (
@@ -139,6 +137,10 @@ class Migration(migrations.Migration):
                     "missing_settings",
                     models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks."),
                 ),
+                (
+                    "switches",
+                    models.JSONField(default=dict, editable=False, help_text="Each leaf switch's node list."),
+                ),
             ],
             options={
                 "ordering": ["id"],
@@ -165,6 +167,39 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("name", models.CharField(help_text="As in the cluster's GRES.", max_length=60)),
+                (
+                    "mapped_to",
+                    models.CharField(blank=True, help_text="The catalogue's card that it is.", max_length=60),
+                ),
+                (
+                    "vendor",
+                    models.CharField(
+                        blank=True, choices=[("nvidia", "NVIDIA"), ("amd", "AMD")], max_length=10
+                    ),
+                ),
+                ("memory_gb", models.PositiveSmallIntegerField(default=0, verbose_name="memory (GB)")),
+                (
+                    "compute_capability",
+                    models.CharField(
+                        blank=True,
+                        help_text="Such as 9.0, or gfx942.",
+                        max_length=10,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A([0-9]+\\.[0-9]|gfx[0-9a-f]+)\\Z", "Write it like 9.0 or gfx942."
+                            )
+                        ],
+                    ),
+                ),
+                ("precisions", models.JSONField(blank=True, default=list)),
+                (
+                    "island",
+                    models.PositiveSmallIntegerField(
+                        default=1,
+                        help_text="The most GPUs that NVLink or Infinity Fabric joins.",
+                        validators=[django.core.validators.MinValueValidator(1)],
+                    ),
+                ),
                 (
                     "cluster",
                     models.ForeignKey(
@@ -193,13 +228,26 @@ class Migration(migrations.Migration):
                     models.FloatField(
                         blank=True,
                         null=True,
-                        validators=[django.core.validators.MinValueValidator(0.001)],
+                        validators=[
+                            django.core.validators.MinValueValidator(0.001),
+                            django.core.validators.MaxValueValidator(1000000),
+                        ],
                         verbose_name="bandwidth (Gbit/s)",
                     ),
                 ),
                 ("latency_ms", models.FloatField(editable=False, null=True, verbose_name="round trip (ms)")),
                 ("measured_at", models.DateTimeField(editable=False, null=True)),
                 ("last_error", models.TextField(blank=True, editable=False)),
+                (
+                    "measured_from",
+                    models.ForeignKey(
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="federation.cluster",
+                    ),
+                ),
                 (
                     "one",
                     models.ForeignKey(

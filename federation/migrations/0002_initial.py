@@ -30,6 +30,13 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("cluster", "name"), name="gpu_model_in_cluster"),
         ),
         migrations.AddConstraint(
+            model_name="gpumodel",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("mapped_to", ""), ("memory_gb", 0), _connector="OR"),
+                name="gpu_mapped_or_described",
+            ),
+        ),
+        migrations.AddConstraint(
             model_name="link",
             constraint=models.UniqueConstraint(fields=("one", "other"), name="one_link_for_a_pair"),
         ),

@@ -1,11 +1,19 @@
+import re
 from typing import ClassVar
 
+from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
 
 from tenants.models.names import validate_slug
 
 MOST_CLUSTERS = 16
+
+
+def validate_address(text: str) -> None:
+    found = re.fullmatch(r"(\w[\w.-]*|\[[0-9a-fA-F:.]+\]):(\d{1,5})", text, re.ASCII)
+    if not found or not 0 < int(found[2]) < 2**16:
+        raise ValidationError("Write it as HOST:PORT, with an IPv6 address in square brackets.")
 
 
 class Members(models.Manager["Cluster"]):
@@ -60,7 +68,7 @@ class Cluster(models.Model):
     address = models.CharField(
         max_length=260,
         blank=True,
-        validators=[RegexValidator(r"\A[\w\[][\w.:\]-]*:[1-9]\d{0,4}\Z", "Write it as HOST:PORT.")],
+        validators=[validate_address],
         help_text="A HOST:PORT of its own that the other clusters can connect to, to measure their links.",
     )
 
@@ -75,6 +83,7 @@ class Cluster(models.Model):
     pyxis = models.BooleanField("Pyxis", default=False, editable=False)
     max_array_size = models.PositiveIntegerField(default=1001, editable=False)
     missing_settings = models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks.")
+    switches = models.JSONField(default=dict, editable=False, help_text="Each leaf switch's node list.")
 
     objects: ClassVar[Members] = Members()
     including_removed: ClassVar[models.Manager["Cluster"]] = models.Manager()
@@ -88,6 +97,10 @@ class Cluster(models.Model):
     @property
     def online(self) -> bool:
         return self.state == self.State.ONLINE
+
+    @property
+    def on_its_way_out(self) -> bool:
+        return self.membership in (self.Membership.DRAINING, self.Membership.LEAVING)
 
     @property
     def takes_work(self) -> bool:

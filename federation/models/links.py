@@ -1,4 +1,4 @@
-from django.core.validators import MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
 from federation.models.clusters import Cluster
@@ -10,10 +10,14 @@ class Link(models.Model):
     one = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     other = models.ForeignKey(Cluster, models.CASCADE, related_name="+")
     gbps = models.FloatField(
-        "bandwidth (Gbit/s)", null=True, blank=True, validators=[MinValueValidator(0.001)]
+        "bandwidth (Gbit/s)",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0.001), MaxValueValidator(1_000_000)],
     )
     latency_ms = models.FloatField("round trip (ms)", null=True, editable=False)
     measured_at = models.DateTimeField(null=True, editable=False)
+    measured_from = models.ForeignKey(Cluster, models.SET_NULL, null=True, editable=False, related_name="+")
     last_error = models.TextField(blank=True, editable=False)
 
     class Meta:

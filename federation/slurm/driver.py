@@ -12,11 +12,13 @@ from typing import Any
 
 from federation.slurm.access import Access
 from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable, Unreadable
+from federation.slurm.latency import PROBE, RoundTrip, probe_request, read_round_trips
 from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read_outcome, wrapper_job
 from federation.slurm.logs import OUT_OF_MEMORY, LogPiece
 from federation.slurm.plan import Found, Step
 from federation.slurm.read.accounting import SACCT_FIELDS, read_accounting
 from federation.slurm.read.config import read_config, read_partitions, read_version
+from federation.slurm.read.counters import read_counters
 from federation.slurm.read.jobs import read_queue
 from federation.slurm.read.nodes import read_nodes
 from federation.slurm.read.policy import (
@@ -27,7 +29,9 @@ from federation.slurm.read.policy import (
     read_qos,
     read_user_accounts,
 )
-from federation.slurm.records import Job, Node, Policy
+from federation.slurm.read.reservations import read_reservations
+from federation.slurm.read.topology import read_topology
+from federation.slurm.records import Counters, Job, Node, Policy
 from federation.slurm.shell import Reply, Shell, slurm_environment
 from federation.slurm.survey import Survey, missing_settings
 
@@ -69,7 +73,22 @@ class Slurm:
             pyxis,
             int(config.get("MaxArraySize", 0)),
             missing_settings(config),
+            self._switches(),
         )
+
+    def _switches(self) -> dict[str, str]:
+        reply = self._run("scontrol", "show", "topology")
+        # A cluster with no topology may complain too.
+        if reply.status and NO_ANSWER.search(why := complaint(reply.errors + reply.output)):
+            raise Unreachable(f"scontrol: {why}")
+        return read_topology(reply.output)
+
+    def round_trips(self, addresses: Sequence[str]) -> dict[str, RoundTrip]:
+        """How long a TCP connection from this cluster to each HOST:PORT takes."""
+        reply = self._run("python3", "-I", "-S", "-c", PROBE, stdin=probe_request(addresses))
+        if reply.status:
+            raise Unreachable(f"python3: {complaint(reply.errors)}")
+        return read_round_trips(reply.output, addresses)
 
     def nodes(self) -> list[Node]:
         command = ("sinfo",) if self.version < (23, 2) else ("scontrol", "--all", "show", "nodes")
@@ -192,10 +211,14 @@ class Slurm:
                 qos=tuple(read_qos(self._show("qos", fields=QOS_FIELDS))),
                 associations=tuple(read_associations(associations)),
                 partitions=tuple(read_partitions(partitions)),
+                reservations=tuple(read_reservations(self._ask("scontrol", "--oneliner", "show", "res"))),
             ),
             users=tuple(read_user_accounts(self._show("user", "withassoc", here, fields=USER_FIELDS))),
             partitions_file=self._run("cat", "--", self.access.partitions_file).output,
         )
+
+    def counters(self) -> Counters:
+        return read_counters(self._ask("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos"))
 
     def carry_out(self, step: Step) -> None:
         reply = self._run(*step.argv, stdin=step.stdin)

@@ -1,7 +1,7 @@
 """What a cluster is, and whether its slurm.conf lets Moorage keep its promises."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # Each setting must hold these words, among whatever else the site has there.
 NEEDED = {
@@ -25,6 +25,7 @@ class Survey:
     pyxis: bool
     max_array_size: int
     missing_settings: tuple[str, ...]  # lines for slurm.conf
+    switches: Mapping[str, str] = field(default_factory=dict)  # each leaf switch's node list
 
 
 def missing_settings(config: Mapping[str, str]) -> tuple[str, ...]:

@@ -10,7 +10,8 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from federation.models import Cluster, Node
+from federation.actions.gpus import unknown_gpu_models
+from federation.models import Cluster, GpuModel, Node
 from scheduling.actions.contracts import sellable_gpus
 from scheduling.models import Commitment
 from tenants.admin.cells import NOTHING, badge, link, list_url, page_url, when
@@ -85,6 +86,13 @@ def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
             "rows": _requests(failed, "result"),
             "empty": "Nothing has failed.",
             "url": list_url(ChangeRequest, state__exact="failed"),
+        },
+        {
+            "title": "GPU models that the catalogue doesn't know",
+            "headers": ["Model", "Cluster"],
+            "rows": [[link(page_url(model), model.name), model.cluster] for model in unknown_gpu_models()],
+            "empty": "Every model is known.",
+            "url": list_url(GpuModel, standing="unknown"),
         },
     ]
     return context | {"title": "Overview", "panels": panels}

@@ -9,6 +9,7 @@ GROUPS = {
         ("Tenants", "domain", "tenants_tenant_changelist"),
         ("Contracts", "contract", "tenants_contract_changelist"),
         ("Projects", "folder", "tenants_project_changelist"),
+        ("Institutions", "school", "tenants_institution_changelist"),
     ],
     "People": [
         ("Users", "person", "tenants_user_changelist"),
@@ -18,6 +19,9 @@ GROUPS = {
     "Fleet": [
         ("Clusters", "hub", "federation_cluster_changelist"),
         ("Nodes", "dns", "federation_node_changelist"),
+        ("GPU models", "memory", "federation_gpumodel_changelist"),
+        ("Links", "cable", "federation_link_changelist"),
+        ("Volumes", "hard_drive", "federation_volume_changelist"),
         ("Tiers", "layers", "scheduling_tierpolicy_changelist"),
         ("Workloads", "play_circle", "scheduling_workload_changelist"),
     ],

@@ -2,10 +2,14 @@ from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
+from federation.api.gpus import Catalogue, GpuModels
+from federation.api.links import Links
+from federation.api.volumes import Volumes
 from portal.api.site import SiteFile
 from scheduling.api.contracts import Contracts, Offboarding
 from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.workloads import Workloads
+from tenants.api.institutions import Institutions
 from tenants.api.projects import Projects
 from tenants.api.records import AuditLog, ChangeRequests
 from tenants.api.tenants import Tenants
@@ -18,14 +22,19 @@ router = SimpleRouter()
 router.register("audit", AuditLog, "audit")
 router.register("clusters", ClustersWithMembership, "cluster")
 router.register("contracts", Contracts, "contract")
+router.register("gpu-models", GpuModels, "gpu-model")
+router.register("institutions", Institutions, "institution")
+router.register("links", Links, "link")
 router.register("projects", Projects, "project")
 router.register("requests", ChangeRequests, "request")
 router.register("tenants", Tenants, "tenant")
 router.register("tokens", Tokens, "token")
+router.register("volumes", Volumes, "volume")
 router.register("workloads", Workloads, "workload")
 
 urlpatterns = [
     path("", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    path("catalogue/", Catalogue.as_view(), name="catalogue"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("site/", SiteFile.as_view(), name="site"),
     path("tenants/<slug:slug>/offboard/", Offboarding.as_view(), name="tenant-offboard"),

@@ -7,16 +7,20 @@ import click
 COMMANDS = {
     "apply": "portal.cli.site",
     "cluster": "portal.cli.site",
+    "gpu": "portal.cli.fleet",
+    "link": "portal.cli.fleet",
     "manage": "portal.cli.servers",
     "member": "portal.cli.tenants",
     "project": "portal.cli.tenants",
     "request": "portal.cli.site",
     "sandbox": "portal.cli.sandbox",
     "serve": "portal.cli.servers",
+    "simulate": "portal.cli.simulate",
     "submit": "portal.cli.submit",
     "tenant": "portal.cli.tenants",
     "token": "portal.cli.tenants",
     "usage": "portal.cli.usage",
+    "volume": "portal.cli.fleet",
     "workload": "portal.cli.workloads",
 }
 

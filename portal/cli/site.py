@@ -57,7 +57,7 @@ def list_clusters(as_json: bool) -> None:
     for row in () if as_json else rows:
         row["models"] = ", ".join(f"{count} {model}" for model, count in row["gpu_models"].items())
         print_notes(f"{row['name']}'s slurm.conf lacks {line}" for line in row.get("missing_settings", ()))
-    show_rows(rows, ("name", "state", "membership", "gpus", "gpus_busy", "models"), as_json)
+    show_rows(rows, ("name", "state", "membership", "region", "gpus", "gpus_busy", "models"), as_json)
 
 
 def _membership_command(verb: str, summary: str) -> click.Command:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from portal.sandbox.slurm_conf import Node
 
 GPUS_PER_NODE = 8
+NODES_PER_SWITCH = 2
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,14 @@ class Site:
 
     @property
     def nodes(self) -> list[Node]:
-        return [
-            Node(f"{self.name}-{model}-{number}", model, GPUS_PER_NODE)
+        named = [
+            (f"{self.name}-{model}-{number}", model)
             for model, count in self.gpus
             for number in range(1, count // GPUS_PER_NODE + 1)
+        ]
+        return [
+            Node(name, model, GPUS_PER_NODE, f"{self.name}-leaf-{index // NODES_PER_SWITCH + 1}")
+            for index, (name, model) in enumerate(named)
         ]
 
 

@@ -1,6 +1,6 @@
 """Runs on each start of a sandbox. The first time, it joins the clusters and applies the demonstration site.
 
-It reads {"staff_token", "password"} on standard input, and prints {"logins": [...]}.
+It reads {"staff_token", "password", "addresses", "volume"} on standard input, and prints {"logins": [...]}.
 """
 
 import io
@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,8 +23,10 @@ from django.db import transaction  # noqa: E402
 from django.utils import timezone  # noqa: E402
 from PIL import Image, ImageDraw  # noqa: E402
 
-from federation.actions.clusters import join_cluster  # noqa: E402
-from federation.models import Cluster  # noqa: E402
+from federation.actions.clusters import join_cluster, update_cluster  # noqa: E402
+from federation.actions.links import link_between, set_bandwidth  # noqa: E402
+from federation.actions.volumes import create_volume, update_volume  # noqa: E402
+from federation.models import Cluster, Volume  # noqa: E402
 from portal.sitefile.applying import apply_site  # noqa: E402
 from scheduling import queues  # noqa: E402
 from scheduling.actions.policy import request_policy  # noqa: E402
@@ -34,7 +36,13 @@ from tenants.actions.tokens import MOST_DAYS, create_token  # noqa: E402
 from tenants.models import ChangeRequest, Membership, Tenant, Token, User  # noqa: E402
 
 SANDBOX = Actor(rule="the sandbox sets itself up")
-CLUSTERS = {"hq": "Training and evaluation", "campus": "Inference and notebooks", "standby": "Failover"}
+CLUSTERS: dict[str, dict[str, object]] = {
+    "hq": {"description": "Training and evaluation", "region": "eu"},
+    "campus": {"description": "Inference and notebooks", "region": "uk"},
+    "standby": {"description": "Failover", "region": "eu", "standby": True},
+}
+GBPS = {("hq", "campus"): 10, ("hq", "standby"): 100, ("campus", "standby"): 1}
+VOLUME = "shared"
 DEMO_TENANTS = ("aurora", "northfield")
 STAFF = "staff@moorage.example"
 TOKEN_NAME = "The sandbox's own"
@@ -49,15 +57,32 @@ def _wait_until(outstanding: Callable[[], str]) -> None:
         time.sleep(0.1)
 
 
-def _join_clusters() -> None:
+def _join_clusters(addresses: Mapping[str, str]) -> None:
     began = timezone.now()
-    for name, description in CLUSTERS.items():
-        if not Cluster.objects.filter(name=name).exists():
-            join_cluster(SANDBOX, name, description=description)
+    for name, fields in CLUSTERS.items():
+        cluster = Cluster.objects.filter(name=name).first() or join_cluster(SANDBOX, name, **fields)
+        update_cluster(SANDBOX, cluster, address=addresses[name])
         queues.wake(queues.WATCH_CLUSTER, queues.site(name), name)
     ours = Cluster.objects.filter(name__in=CLUSTERS)
     silent = ours.exclude(state=Cluster.State.ONLINE, last_seen_at__gte=began)
     _wait_until(lambda: " ".join(f"{c} is not answering. {c.last_error}" for c in silent.all()))
+
+
+def _state_bandwidths() -> None:
+    for ends, gbps in GBPS.items():
+        link = link_between(*Cluster.objects.filter(name__in=ends))
+        if link.gbps is None:
+            set_bandwidth(SANDBOX, link, gbps)
+
+
+def _mount_volume(folder: str) -> None:
+    """The sandbox's folder may have moved since its last start, and a cluster may have joined again."""
+    volume = Volume.objects.filter(name=VOLUME).first() or create_volume(
+        SANDBOX, VOLUME, kind=Volume.Kind.NFS, path=folder, public=True
+    )
+    mounts = {*CLUSTERS, *(cluster.name for cluster in volume.clusters.all())}
+    home = None if volume.home else "hq"
+    update_volume(SANDBOX, volume, path=folder, state_path=folder, clusters=mounts, home=home)
 
 
 def _logo(tenant: Tenant) -> bytes:
@@ -103,11 +128,13 @@ def _logins() -> list[dict[str, str]]:
 
 
 def main() -> None:
-    secrets = json.load(sys.stdin)
+    given = json.load(sys.stdin)
     with SANDBOX.scope():
-        _join_clusters()
+        _join_clusters(given["addresses"])
+        _state_bandwidths()
+        _mount_volume(given["volume"])
         if not User.objects.filter(email=STAFF).exists():
-            _first_start(secrets["staff_token"], secrets["password"])
+            _first_start(given["staff_token"], given["password"])
         own = Token.objects.filter(user__email=STAFF, name=TOKEN_NAME)
         own.update(expires_at=timezone.now() + timedelta(days=MOST_DAYS))
         _agree_on_policy()

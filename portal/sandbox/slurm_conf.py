@@ -87,6 +87,7 @@ class Node:
     name: str
     gpu_model: str | None = None
     gpus: int = 0
+    switch: str = ""  # Its leaf switch. Give one to all of a cluster's nodes, or to none.
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ class ClusterConf:
             }
             write_file(self.node_conf(node), self._text(own))
         self._write_gpus()
+        self._write_topology()
         self._write_scripts()
         # slurmd always loads a cgroup plugin. Before `disabled` existed, v1 was the one that does nothing
         # unless asked; v2 needs root and systemd just to load.
@@ -168,6 +170,8 @@ class ClusterConf:
             "SlurmdLogFile": self.folder / "slurmd-%n.log",
             "TaskProlog": self.folder / "task-prolog",
         }
+        if any(node.switch for node in self.nodes):
+            settings["TopologyPlugin"] = "topology/tree"
         if _release() >= (23, 2):
             settings["PreemptParameters"] = "send_user_signal"
         else:
@@ -194,6 +198,17 @@ class ClusterConf:
                 files = f"{devices}/gpu[0-{node.gpus - 1}]"
                 lines.append(f"NodeName={node.name} Name=gpu Type={node.gpu_model} File={files}\n")
         write_file(self.folder / "gres.conf", "".join(lines))
+
+    def _write_topology(self) -> None:
+        leaves = {
+            switch: ",".join(node.name for node in self.nodes if node.switch == switch)
+            for switch in dict.fromkeys(node.switch for node in self.nodes if node.switch)
+        }
+        lines = [f"SwitchName={switch} Nodes={nodes}\n" for switch, nodes in leaves.items()]
+        if lines:
+            # A job can span only switches that have one above them.
+            lines.append(f"SwitchName={self.name}-top Switches={','.join(leaves)}\n")
+            write_file(self.folder / "topology.conf", "".join(lines))
 
     def _write_scripts(self) -> None:
         library = programs.NSS_WRAPPER

@@ -146,8 +146,15 @@ class Stack:
 
     def _seed(self) -> tuple[Login, ...]:
         self.seed.stop(kill=True)
-        secrets = json.dumps({"staff_token": self.state.staff_token, "password": self.state.password})
-        output = self.seed.run(self.seed.command, secrets, [self.web, *self.workers], stdout=subprocess.PIPE)
+        given = json.dumps(
+            {
+                "staff_token": self.state.staff_token,
+                "password": self.state.password,
+                "addresses": {cluster.name: f"{ports.HOST}:{cluster.conf.port}" for cluster in self.clusters},
+                "volume": str(self.clusters[0].state_root),
+            }
+        )
+        output = self.seed.run(self.seed.command, given, [self.web, *self.workers], stdout=subprocess.PIPE)
         try:
             return tuple(Login(row["url"], row["email"], row["role"]) for row in json.loads(output)["logins"])
         except (ValueError, KeyError, TypeError):

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 
+from portal.sitefile.applied import Applied
 from portal.sitefile.document import Value
+from scheduling.actions.contracts import amend_contract, sign_contract
+from tenants.access import Actor
 from tenants.actions.contracts import Rate, Reserve, Terms
-from tenants.errors import validate_fields
-from tenants.models import Price
+from tenants.errors import Conflict, validate_fields
+from tenants.models import Contract, Price, Tenant
 from tenants.tiers import Tier
+
+Unsigned = tuple[Value, Tenant, Terms]
 
 
 def _model(value: Value) -> str:
@@ -44,3 +49,28 @@ def read_terms(entry: Value) -> Terms:
         prices=tuple(_prices(fields["prices"])) if "prices" in fields else (),
         **{name: fields[name].count() for name in ("burst", "priority") if name in fields},
     )
+
+
+def _sign(actor: Actor, tenant: Tenant, terms: Terms, applied: Applied) -> None:
+    what = f"contract {terms.reference} of {tenant.slug}"
+    if contract := Contract.objects.filter(tenant=tenant, reference=terms.reference).first():
+        applied.updated(what, amend_contract(actor, contract, terms))
+    else:
+        sign_contract(actor, tenant, terms)
+        applied.changes.append(f"Sign {what}")
+
+
+def sign_contracts(actor: Actor, waiting: list[Unsigned], applied: Applied) -> None:
+    """One that doesn't fit is tried again after the rest, which may have given up the GPUs it needs."""
+    while waiting:
+        refused = []
+        for entry, tenant, terms in waiting:
+            with entry.blamed():
+                try:
+                    _sign(actor, tenant, terms, applied)
+                except Conflict as error:
+                    refused.append((entry, tenant, terms, error))
+        if len(refused) == len(waiting):
+            with refused[0][0].blamed():
+                raise refused[0][3]
+        waiting = [again[:3] for again in refused]

@@ -2,11 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 
 import yaml
 
@@ -42,6 +43,12 @@ class Value:
             mistake = (named or self).mistake(str(error))
             mistake.code, mistake.status = error.code, 409 if error.status == 409 else 400
             raise mistake from None
+
+    def only_once(self, name: str, lines: dict[str, int]) -> None:
+        """`lines` holds where each name so far was given."""
+        if name.lower() in lines:
+            raise self.mistake(f"{name} is already given on line {lines[name.lower()]}.")
+        lines[name.lower()] = self.line
 
     @property
     def is_mapping(self) -> bool:
@@ -98,6 +105,9 @@ class Value:
             raise self.mistake(f"{self.key} holds a character that is not text.")
         return self.node.value.strip()
 
+    def texts(self) -> list[str]:
+        return [item.text() for item in self.items()]
+
     def _matching(self, pattern: str, wanted: str) -> str:
         if not re.fullmatch(pattern, self.text(), re.ASCII):
             raise self.mistake(f"{self.key} is {self.text()[:60]!r}, but must be {wanted}.")
@@ -105,6 +115,9 @@ class Value:
 
     def count(self) -> int:
         return int(self._matching(r"\d{1,9}", "a whole number, such as 8"))
+
+    def number(self) -> float:
+        return float(self._matching(r"\d{1,9}(\.\d{1,9})?", "a number, such as 100 or 2.5"))
 
     def amount(self) -> Decimal:
         return Decimal(
@@ -123,6 +136,27 @@ class Value:
                 f"{self.key} is {self.text()[:60]!r} ({error}), but must be {wanted}."
             ) from None
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Fields = Mapping[str, Value]
+Readers = Mapping[str, Callable[[Value], object]]
+
+
+def read_given(fields: Fields, readers: Readers) -> dict[str, Any]:
+    return {name: read(fields[name]) for name, read in readers.items() if name in fields}
+
+
+def text_of(fields: Fields, name: str) -> str | None:
+    return fields[name].text() if name in fields else None
+
+
+def listed(fields: Fields, section: str, key: str) -> Iterator[Value]:
+    """The items of a list, each of which may be named only once."""
+    lines: dict[str, int] = {}
+    for item in fields[section].items() if section in fields else ():
+        if name := item.entries().get(key):
+            name.only_once(name.text(), lines)
+        yield item
 
 
 def _decode(data: bytes) -> str:

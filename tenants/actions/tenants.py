@@ -7,7 +7,7 @@ from tenants.actions.roles import role_group, set_up_tenant_roles
 from tenants.errors import Conflict, Refused
 from tenants.locks import lock_until_commit
 from tenants.logos import as_logo
-from tenants.models import Brand, Membership, Tenant, Token
+from tenants.models import Affiliation, Brand, Membership, Tenant, Token
 from tenants.signals import terms_changed
 
 
@@ -95,4 +95,5 @@ def close_tenant(actor: Actor, tenant: Tenant, reason: str) -> None:
         membership.user.groups.remove(role_group(membership.project or tenant, membership.role))
         audit.record(actor, "member.remove", membership, tenant)
         membership.delete()
+    Affiliation.objects.filter(tenant=tenant).delete()
     Token.objects.filter(tenant=tenant, revoked_at=None).update(revoked_at=timezone.now())

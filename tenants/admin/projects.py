@@ -8,12 +8,16 @@ from unfold.widgets import UnfoldAdminTextareaWidget
 
 from tenants.access import Actor
 from tenants.actions.projects import create_project, update_project
+from tenants.actions.regions import set_regions_of
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import link, page_url, table, time_column
+from tenants.admin.regions import RegionsField
 from tenants.models import Project
 
 
 class ProjectForm(ActionForm):
+    regions = RegionsField("They narrow its tenant's. Empty allows all of those.")
+
     class Meta:
         help_texts = {"slug": "Part of the Slurm account's name. It can't be changed."}
         widgets = {"description": UnfoldAdminTextareaWidget({"rows": 3})}
@@ -26,8 +30,8 @@ class ProjectAdmin(ActionAdmin):
     list_filter = ["tenant"]
     search_fields = ["slug", "name", "tenant__slug", "tenant__name"]
     autocomplete_fields = ["tenant"]
-    add_fieldsets = [(None, {"fields": ["tenant", "slug", "name", "description"]})]
-    fields = ["tenant", "slug", "name", "description", "account", "created", "members"]
+    add_fieldsets = [(None, {"fields": ["tenant", "slug", "name", "description", "regions"]})]
+    fields = ["tenant", "slug", "name", "description", "regions", "account", "created", "members"]
     fixed_fields = ["tenant", "slug"]
     readonly_fields = ["account", "created", "members"]
 
@@ -45,7 +49,14 @@ class ProjectAdmin(ActionAdmin):
         return table(["User", "Role"], ((link(page_url(m), m.user), m.get_role_display()) for m in held))
 
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> Project:
-        return create_project(actor, **form.cleaned_data)
+        fields = dict(form.cleaned_data)
+        regions = fields.pop("regions")
+        project = create_project(actor, **fields)
+        set_regions_of(actor, project, regions)
+        return project
 
     def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
-        update_project(actor, form.instance, **form.edits)
+        edits = form.edits
+        if "regions" in edits:
+            set_regions_of(actor, form.instance, edits.pop("regions"))
+        update_project(actor, form.instance, **edits)

@@ -15,16 +15,29 @@ from django.utils.text import capfirst
 from unfold.widgets import UnfoldAdminColorInputWidget, UnfoldAdminFileFieldWidget, UnfoldBooleanSwitchWidget
 
 from tenants.access import Actor
+from tenants.actions.regions import set_regions_of
 from tenants.actions.tenants import create_tenant, resume_tenant, suspend_tenant, update_tenant
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, badge, link, list_url, time_column
 from tenants.admin.operations import Operation, ReasonForm
+from tenants.admin.regions import RegionsField
 from tenants.logos import MOST_BYTES
-from tenants.models import AuditEntry, Brand, Contract, Membership, Project, Tenant, Token, UsageRow
+from tenants.models import (
+    AuditEntry,
+    Brand,
+    Contract,
+    Institution,
+    Membership,
+    Project,
+    Tenant,
+    Token,
+    UsageRow,
+)
 from tenants.standing import standing, standings
 
 
 class TenantForm(ActionForm):
+    regions = RegionsField("Its work runs only on clusters in these. Empty allows all.")
     color = forms.CharField(
         label="Colour", initial=Brand._meta.get_field("color").default, widget=UnfoldAdminColorInputWidget
     )
@@ -72,9 +85,12 @@ class TenantAdmin(ActionAdmin):
     list_display = ["name", "slug", "status", "portal", "created"]
     list_filter = [StandingFilter]
     search_fields = ["slug", "name"]
-    add_fieldsets = [(None, {"fields": ["slug", "name"]}), ("Brand", {"fields": ["color", "logo"]})]
+    add_fieldsets = [
+        (None, {"fields": ["slug", "name", "regions"]}),
+        ("Brand", {"fields": ["color", "logo"]}),
+    ]
     fieldsets = [
-        (None, {"fields": ["slug", "name", "status", "portal", "created", "records"]}),
+        (None, {"fields": ["slug", "name", "regions", "status", "portal", "created", "records"]}),
         ("Brand", {"fields": ["color", "current_logo", "logo", "remove_logo"]}),
     ]
     fixed_fields = ["slug"]
@@ -102,7 +118,7 @@ class TenantAdmin(ActionAdmin):
     def records(self, tenant: Tenant) -> str:
         links = (
             (link(list_url(model, tenant__id__exact=tenant.pk), capfirst(model._meta.verbose_name_plural)),)
-            for model in (Contract, Project, Membership, Token, UsageRow, AuditEntry)
+            for model in (Contract, Project, Institution, Membership, Token, UsageRow, AuditEntry)
         )
         return format_html_join(mark_safe(" · "), "{}", links)
 
@@ -115,10 +131,12 @@ class TenantAdmin(ActionAdmin):
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> Tenant:
         tenant = create_tenant(actor, form.cleaned_data["slug"], form.cleaned_data["name"])
         _set_brand(actor, tenant, form.edits)
+        set_regions_of(actor, tenant, form.cleaned_data["regions"])
         return tenant
 
     def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
         _set_brand(actor, form.instance, form.edits)
+        set_regions_of(actor, form.instance, form.cleaned_data["regions"])
 
     @Operation(
         label="Suspend",

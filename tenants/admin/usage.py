@@ -15,8 +15,8 @@ class UsageRowAdmin(LongListAdmin):
     ]
     search_help_text = "Exact workload, project, user or cluster"
     fields = [
-        *("amount", "since", "until", "retraction", "tenant", "project", "user", "workload"),
-        *("cluster", "slurm_job_id", "tier", "gpu_model", "key", "source", "recorded"),
+        *("amount", "since", "until", "retraction", "tenant", "project", "user", "institution", "workload"),
+        *("cluster", "slurm_job_id", "tier", "gpu_model", "reservation", "key", "source", "recorded"),
     ]
 
     since = time_column("start", "start")

@@ -28,5 +28,9 @@ class Moment(serializers.DateTimeField):
         return super().enforce_timezone(value)
 
 
+class Regions(serializers.ListField):
+    child = serializers.CharField()
+
+
 class ReasonInput(Input):
     reason = serializers.CharField(max_length=1000)

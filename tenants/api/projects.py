@@ -1,3 +1,4 @@
+from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers
@@ -6,7 +7,8 @@ from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
 from tenants.actions.projects import create_project, update_project
-from tenants.api.inputs import Input
+from tenants.actions.regions import set_regions_of
+from tenants.api.inputs import Input, Regions
 from tenants.api.members import MemberRoutes, MemberSerializer
 from tenants.models import Project
 
@@ -14,16 +16,18 @@ from tenants.models import Project
 class ProjectSerializer(serializers.ModelSerializer[Project]):
     tenant = serializers.CharField(source="tenant.slug")
     slurm_account = serializers.CharField()
+    regions = Regions()
     members = MemberSerializer(source="memberships", many=True)
 
     class Meta:
         model = Project
-        fields = ["slug", "tenant", "name", "description", "slurm_account", "members"]
+        fields = ["slug", "tenant", "name", "description", "slurm_account", "regions", "members"]
 
 
 class ProjectChangeInput(Input):
     name = serializers.CharField(required=False)
     description = serializers.CharField(required=False, allow_blank=True)
+    regions = Regions(required=False, help_text="Staff only. They narrow its tenant's.")
 
 
 class ProjectInput(ProjectChangeInput):
@@ -52,12 +56,20 @@ class Projects(MemberRoutes, mixins.ListModelMixin, GenericViewSet[Project]):
         return Response(ProjectSerializer(self.get_queryset().get(pk=self.place().pk)).data)
 
     @extend_schema(request=ProjectInput)
+    @transaction.atomic
     def create(self, request: Request) -> Response:
         fields = self.body(ProjectInput)
+        regions = fields.pop("regions", None)
         project = create_project(self.actor, self.actor.find_tenant(fields.pop("tenant")), **fields)
+        if regions:
+            set_regions_of(self.actor, project, regions)
         return Response(ProjectSerializer(project).data, status=201)
 
     @extend_schema(request=ProjectChangeInput)
+    @transaction.atomic
     def partial_update(self, request: Request, slug: str) -> Response:
-        update_project(self.actor, self.place(), **self.body(ProjectChangeInput))
+        project, fields = self.place(), self.body(ProjectChangeInput)
+        if "regions" in fields:
+            set_regions_of(self.actor, project, fields.pop("regions"))
+        update_project(self.actor, project, **fields)
         return self.retrieve(request, slug)

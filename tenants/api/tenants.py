@@ -1,3 +1,4 @@
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
@@ -7,8 +8,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
+from tenants.actions.regions import set_regions_of
 from tenants.actions.tenants import create_tenant, resume_tenant, suspend_tenant, update_tenant
-from tenants.api.inputs import Input, ReasonInput
+from tenants.api.inputs import Input, ReasonInput, Regions
 from tenants.api.members import MemberRoutes
 from tenants.models import Tenant
 from tenants.standing import standing
@@ -17,11 +19,12 @@ from tenants.standing import standing
 class TenantSerializer(serializers.ModelSerializer[Tenant]):
     color = serializers.CharField(source="brand.color")
     portal_url = serializers.URLField()
+    regions = Regions()
     state = serializers.SerializerMethodField(help_text="active, suspended, expired or offboarded")
 
     class Meta:
         model = Tenant
-        fields = ["slug", "name", "state", "color", "portal_url"]
+        fields = ["slug", "name", "state", "color", "portal_url", "regions"]
 
     def get_state(self, tenant: Tenant) -> str:
         return standing(tenant, timezone.now()).status
@@ -35,6 +38,7 @@ class TenantInput(Input):
 class TenantChangeInput(Input):
     name = serializers.CharField(required=False)
     color = serializers.CharField(required=False)
+    regions = Regions(required=False, help_text="Staff only. Its work runs only in these. Empty allows all.")
 
 
 class Tenants(MemberRoutes, mixins.ListModelMixin, GenericViewSet[Tenant]):
@@ -60,8 +64,12 @@ class Tenants(MemberRoutes, mixins.ListModelMixin, GenericViewSet[Tenant]):
         )
 
     @extend_schema(request=TenantChangeInput)
+    @transaction.atomic
     def partial_update(self, request: Request, slug: str) -> Response:
-        update_tenant(self.actor, self.place(), **self.body(TenantChangeInput))
+        tenant, fields = self.place(), self.body(TenantChangeInput)
+        if "regions" in fields:
+            set_regions_of(self.actor, tenant, fields.pop("regions"))
+        update_tenant(self.actor, tenant, **fields)
         return self.retrieve(request, slug)
 
     @extend_schema(request=ReasonInput)

@@ -12,7 +12,10 @@ from tenants.access import Actor
 from tenants.errors import Refused
 from tenants.models import UsageRow
 
-DIMENSIONS = ("project", "workload", "meter", "user", "cluster", "slurm_job_id", "tier", "gpu_model")
+DIMENSIONS = (
+    *("project", "workload", "meter", "user", "cluster", "slurm_job_id"),
+    *("tier", "gpu_model", "institution", "reservation"),
+)
 PRECISION = Decimal("0.000001")
 
 
@@ -32,6 +35,8 @@ class Usage:
     slurm_job_id: int | None
     tier: str
     gpu_model: str
+    institution: str
+    reservation: str
 
 
 COLUMNS = tuple(field.name for field in fields(Usage))

@@ -12,9 +12,12 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
-from federation.models import Cluster, Node
+from federation.actions.links import link_between
+from federation.actions.volumes import create_volume, set_volume_grants
+from federation.models import Cluster, GpuModel, Link, Node
 from scheduling.actions.policy import request_policy
 from scheduling.models import ClusterPolicy, TierPolicy
+from tenants.actions.institutions import affiliate, create_institution
 from tenants.admin.cells import list_url, page_url
 from tenants.models import ChangeRequest, Token, UsageRow, User
 from tests.support.world import add_cluster
@@ -33,6 +36,14 @@ def grow(world, number):
     with scopes_disabled():
         ClusterPolicy.objects.create(cluster=cluster, agreed_at=now, waiting={"a@example.org": MARKUP})
         request_policy(world.staff, MARKUP, [cluster], tenant=customer.tenant, changes=[MARKUP])
+        GpuModel.objects.create(cluster=cluster, name=MARKUP)
+        link_between(cluster, Cluster.objects.get(name="hq"))
+        Link.objects.update(last_error=MARKUP)
+        mounts = {"clusters": [cluster.name], "home": cluster.name}
+        volume = create_volume(world.staff, f"v{number}", kind="nfs", path=f"/{MARKUP}", **mounts)
+        set_volume_grants(world.staff, volume, [customer.project])
+        institution = create_institution(world.staff, customer.tenant, "faculty", MARKUP)
+        affiliate(world.staff, institution, customer.member.user.email)
         UsageRow.objects.create(
             key=f"k{number}",
             tenant=customer.tenant,

@@ -18,8 +18,11 @@ from django_scopes import scope, scopes_disabled
 from django_scopes.manager import DisabledQuerySet
 from drf_spectacular.generators import SchemaGenerator
 
-from federation.models import Node
+from federation.actions.links import link_between
+from federation.actions.volumes import create_volume, set_volume_grants
+from federation.models import Cluster, GpuModel, Node
 from portal.live.routing import routes as socket_routes
+from tenants.actions.institutions import affiliate, create_institution
 from tenants.actions.members import set_role
 from tenants.actions.projects import create_project
 from tenants.actions.tokens import create_token
@@ -49,6 +52,7 @@ PUBLIC_AT_THE_OPERATOR = PUBLIC | {"home"}
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
 # Their parameters name nothing that belongs to a tenant.
 SHARED_OBJECTS = {"account_reset_password_from_key", *(f"api:cluster-{verb}" for verb in CLUSTER_ROUTES)}
+SHARED_OBJECTS |= {"api:gpu-model-detail", "api:link-detail"}
 STAFF_OBJECTS = ("api:request-",)
 
 
@@ -107,6 +111,16 @@ class Scene:
             self.workload = victim.submit(owner, self.project, name=f"{SECRET} run", command=f"echo {SECRET}")
             start(self.workload, "hq-h100-1", [0])
             record_usage(self.project, 60, workload=self.workload.pk, user=f"{SECRET}@victim.example")
+            self.institution = create_institution(owner, victim.tenant, "faculty", f"{SECRET} faculty")
+            affiliate(owner, self.institution, victim.billing.user.email)
+            self.volume = create_volume(world.staff, "hoard", kind="nfs", path=f"/{SECRET}", clusters=["hq"])
+            public = create_volume(
+                world.staff, "commons", kind="nfs", path="/commons", source=SECRET, public=True
+            )
+            for volume in (self.volume, public):
+                set_volume_grants(world.staff, volume, [self.project])
+            self.link = link_between(*Cluster.objects.all())
+            self.gpu_model = GpuModel.objects.get_or_create(cluster=self.link.one, name="h100")[0]
             self.change = ChangeRequest.objects.filter(tenant=victim.tenant).first()
         Node.objects.filter(name="hq-h100-2").update(state="draining", reason=f"{SECRET} repair")
         self.identifiers = [victim.slug, self.project.slug, self.workload.pk, self.token.hint]
@@ -133,11 +147,15 @@ class Scene:
         by_collection = {
             "clusters": "hq",
             "contracts": self.victim.contract.pk,
+            "gpu-models": self.gpu_model.pk,
+            "institutions": self.institution.slug,
+            "links": self.link.pk,
             "members": self.victim.billing.user.email,
             "projects": self.project.slug,
             "requests": self.change.pk,
             "tenants": self.victim.slug,
             "tokens": self.token.pk,
+            "volumes": self.volume.name,
             "workloads": self.workload.pk,
         }
         by_name = {"uidb36": "1", "key": "wrong", "app_label": "tenants", "url": "nothing/"}
@@ -165,6 +183,8 @@ class Scene:
             "reference": "x",
             "color": "#000000",
             "days": 1,
+            "gbps": 1,
+            "path": "/x",
             "email": f"viewer@{customer.slug}.example",
             "role": "member",
             "currency": "EUR",
@@ -199,6 +219,9 @@ def fill(schema, fields):
         if name in fields:
             filled[name] = fields[name]
         elif name in schema.get("required", ()):
+            if "enum" in inner:
+                filled[name] = inner["enum"][0]
+                continue
             assert "items" in inner, f"The API requires {name!r}. Give it a value in Scene.harmless_fields."
             filled[name] = [fill(inner["items"], fields)]
     return filled
@@ -347,8 +370,8 @@ def test_the_same_requests_reach_the_objects_for_whoever_has_the_right(scene, ro
 
 
 def test_a_parameter_that_the_test_does_not_know_fails_it_with_instructions(scene):
-    with pytest.raises(pytest.fail.Exception, match="add 'volumes' to by_collection"):
-        scene.url(Route("volume", "/volumes/%(pk)s/", ("pk",)))
+    with pytest.raises(pytest.fail.Exception, match="add 'anchors' to by_collection"):
+        scene.url(Route("anchor", "/anchors/%(pk)s/", ("pk",)))
 
 
 def test_no_socket_gives_a_stranger_anything_of_a_tenants(committed, scene):

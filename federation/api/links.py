@@ -1,0 +1,41 @@
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.viewsets import ReadOnlyModelViewSet
+
+from federation.actions.links import set_bandwidth
+from federation.models import Link
+from tenants.api.door import Door
+from tenants.api.inputs import Input
+
+
+class LinkSerializer(serializers.ModelSerializer[Link]):
+    one = serializers.CharField(source="one.name")
+    other = serializers.CharField(source="other.name")
+
+    class Meta:
+        model = Link
+        fields = ["id", "one", "other", "gbps", "latency_ms", "measured_at", "last_error"]
+
+
+class LinkInput(Input):
+    gbps = serializers.FloatField(allow_null=True)
+
+
+class Links(Door, ReadOnlyModelViewSet[Link]):
+    """Staff only."""
+
+    queryset = Link.objects.none()
+    serializer_class = LinkSerializer
+
+    def get_queryset(self) -> QuerySet[Link]:
+        self.actor.require_staff()
+        return Link.objects.select_related("one", "other")
+
+    @extend_schema(request=LinkInput)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        """Staff only. State its bandwidth."""
+        set_bandwidth(self.actor, self.get_object(), **self.body(LinkInput))
+        return self.retrieve(request)

@@ -1,0 +1,57 @@
+"""Clusters, their GPU models and their links in a site file."""
+
+from federation.actions.clusters import find_cluster, join_cluster, update_cluster
+from federation.actions.gpus import describe_gpu_model, map_gpu_model
+from federation.actions.links import link_between, set_bandwidth
+from federation.models import Cluster
+from portal.sitefile.applied import Applied
+from portal.sitefile.document import Readers, Value, read_given
+from tenants.access import Actor
+
+CLUSTER: Readers = {
+    **dict.fromkeys(("description", "secret", "policy_approval", "region", "address"), Value.text),
+    "requests_per_second": Value.count,
+    "standby": Value.flag,
+}
+DESCRIPTION: Readers = {
+    "vendor": Value.text,
+    "memory_gb": Value.count,
+    "compute_capability": Value.text,
+    "precisions": Value.texts,
+    "island": Value.count,
+}
+
+
+def apply_cluster(actor: Actor, item: Value, applied: Applied) -> None:
+    fields = item.fields(("name",), (*CLUSTER, "gpu_models"))
+    name, settings = fields["name"].text(), read_given(fields, CLUSTER)
+    if cluster := Cluster.objects.filter(name=name).first():
+        applied.updated(f"cluster {name}", update_cluster(actor, cluster, **settings))
+    else:
+        cluster = join_cluster(actor, name, **settings)
+        applied.changes.append(f"Create cluster {name}")
+    lines: dict[str, int] = {}
+    for model, value in (fields["gpu_models"].entries() if "gpu_models" in fields else {}).items():
+        value.only_once(model, lines)
+        with value.blamed():
+            if value.is_mapping:
+                description = read_given(value.fields((), DESCRIPTION), DESCRIPTION)
+                changed = describe_gpu_model(actor, cluster, model, **description)
+            else:
+                changed = map_gpu_model(actor, cluster, model, value.text())
+        applied.updated(f"GPU model {model.lower()} on {name}", changed)
+
+
+def apply_links(actor: Actor, section: Value, applied: Applied) -> None:
+    lines: dict[str, int] = {}
+    for item in section.items():
+        fields = item.fields(("between", "gbps"))
+        names = fields["between"].texts()
+        if len(names) != 2:
+            raise fields["between"].mistake("between must name two clusters, such as [hq, campus].")
+        with fields["between"].blamed():
+            link = link_between(find_cluster(names[0]), find_cluster(names[1]))
+        item.only_once(f"the link from {link}", lines)
+        with item.blamed():
+            if set_bandwidth(actor, link, fields["gbps"].number()):
+                applied.updated(f"link {link}", ["gbps"])
