@@ -42,5 +42,7 @@ class Demands:
 
 @lru_cache(maxsize=2048)
 def _read(text: str) -> Any:
-    values = {name: tuple(v) if isinstance(v, list) else v for name, v in json.loads(text).items()}
-    return Demands(**values | {"shape": Shape(**values.get("shape", {}))})
+    values: dict[str, Any] = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in json.loads(text).items()
+    }
+    return Demands(shape=Shape(**values.pop("shape", {})), **values)

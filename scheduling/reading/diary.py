@@ -11,14 +11,14 @@ from scheduling.models.reservations import unfinished
 from scheduling.placement.snapshot import NodeView, Pool
 from scheduling.policy.admission import Promise, unsold
 from scheduling.reading.fleet import Fleet
-from tenants.models import Project
+from tenants.models import Contract, Project
 from tenants.tiers import Tier
 
 PROMISE = ("cluster__name", "gpu_model", "gpus", "starts", "ends")
 
 
 @scopes_disabled()
-def promises_made(since: datetime, *, but_for: object = None) -> list[Promise]:
+def promises_made(since: datetime, *, but_for: Contract | None = None) -> list[Promise]:
     """Every tenant's commitments and reservations, but for one contract's."""
     commitments = Commitment.objects.filter(ends__gt=since).exclude(contract=but_for)
     reservations = Reservation.objects.filter(unfinished(since))

@@ -21,6 +21,7 @@ from scheduling.models import ClusterPolicy
 from scheduling.policy.wanted import Machine, wanted_policy
 from scheduling.reading.terms import tier_times
 from scheduling.site.bookings import bookings_on, record_bookings, site_windows
+from scheduling.site.confirming import confirm_shares
 from scheduling.site.entitlements import entitlements_on
 from tenants.access import Actor
 from tenants.actions import audit
