@@ -1,6 +1,7 @@
 """One cycle of the global scheduler: filter, score and assign every waiting job, on one snapshot."""
 
 import math
+from bisect import bisect_left, insort
 from collections import defaultdict
 from operator import itemgetter
 
@@ -19,9 +20,14 @@ from tenants.tiers import Tier
 BACKFILL_DEPTH = 4
 
 
-def decide(snapshot: Snapshot, now: float, *, estimates: bool = True) -> list[Decision]:
-    """One decision for each waiting job, in the order of their turns."""
-    cycle, jobs = _Cycle(snapshot, now), in_order(snapshot, now)
+def decide(
+    snapshot: Snapshot, now: float, *, estimates: bool = True, known: Routes | None = None
+) -> list[Decision]:
+    """One decision for each waiting job, in the order of their turns.
+
+    A caller that runs many cycles on the same pools saves time by passing the same `known` to each.
+    """
+    cycle, jobs = _Cycle(snapshot, now, known or Routes(snapshot.pools)), in_order(snapshot, now)
     # Slurm acts on its own queues whatever Moorage decides, so they take their room first.
     queued = {job.id: cycle.follow(job) for job in jobs if job.queued}
     decisions = [cycle.review(queued[job.id]) if job.queued else cycle.place(job) for job in jobs]
@@ -34,9 +40,11 @@ def decide(snapshot: Snapshot, now: float, *, estimates: bool = True) -> list[De
     return decisions
 
 
-def _turn(decision: Decision) -> tuple[int, bool, bool]:
+def _turn(decision: Decision) -> int:
+    """Within a tier: what starts now, then clusters' own queues, then the global one."""
     offer = decision.chosen
-    return -LEVEL[decision.job.need.tier], not (offer and offer.spot), not (offer or decision.job.queued)
+    within = 0 if offer and offer.spot else 1 if offer or decision.job.queued else 2
+    return within - 3 * LEVEL[decision.job.need.tier]
 
 
 def _binds_at_once(need: Need) -> bool:
@@ -44,7 +52,7 @@ def _binds_at_once(need: Need) -> bool:
 
 
 class _Cycle:
-    def __init__(self, snapshot: Snapshot, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, now: float, routes: Routes) -> None:
         self.now, self.pools, self.patience = now, snapshot.pools, snapshot.tuning.patience_seconds
         by_node: dict[tuple[str, str], list[Holding]] = defaultdict(list)
         for cluster, holdings in snapshot.holdings.items():
@@ -55,31 +63,40 @@ class _Cycle:
             for pool in snapshot.pools
         }
         self.rooms = {pool: Room(pool, held, now) for pool, held in self.holdings.items()}
-        self.routes, self.tally, self.scorer = Routes(self.pools), Tally(snapshot.running), Scorer(snapshot)
+        self.routes, self.tally, self.scorer = routes, Tally(snapshot.running), Scorer(snapshot)
         self.saving: dict[Pool, int] = defaultdict(int)
         self.charged: set[str] = set()  # jobs that wait in a cluster's queue, and keep their part of a limit
         # For each limit that holds back jobs in clusters' queues, whether any of those is Moorage's choice
         self.contested: dict[Limit, bool] = {}
         self.local: dict[tuple[Need, Owner, Place], list[Route]] = {}
-        # Room only shrinks, so a need that found none finds none again unless the job is shorter.
+        # Room only shrinks, so a need that found none finds none again unless the job ends by this time.
         self.roomless: dict[tuple[int, int], float] = {}
+        # Until anything changes, a job waits if one like it does, and it too ends after this time.
+        self.stuck: dict[tuple[int, Owner, bool], tuple[Decision, float]] = {}
+        self.bar_times = sorted([-math.inf, *(bar.at for room in self.rooms.values() for bar in room.bars)])
         self.uncommitted = {pool for pool in self.pools if pool.online and not pool.closed}
 
+    def _last_bar_before(self, ends: float) -> float:
+        """Any job that ends after this is kept off all the nodes that one ending at `ends` is."""
+        return self.bar_times[bisect_left(self.bar_times, ends) - 1]
+
     def _offers(self, decision: Decision, *, even_closed: bool = False) -> list[Offer]:
-        job, offers = decision.job, []
+        job = decision.job
+        offers: list[Offer] = []
         level, priority, ends = LEVEL[job.need.tier], job.owner.priority, self.now + job.seconds
-        decision.blockers = [self.tally.blocker(route.charges, level) for route in decision.routes]
-        for route, blocker in zip(decision.routes, decision.blockers, strict=True):
+        blockers = decision.blockers = []
+        for route in decision.routes:
+            blockers.append(blocker := self.tally.blocker(route.charges, level))
             key, before = (id(route.options), priority), len(offers)
-            if blocker or self.roomless.get(key, math.inf) <= ends:
+            if blocker or self.roomless.get(key, math.inf) < ends:
                 continue
             for pool, found in route.options:
                 room = self.rooms[pool]
-                usable = pool.online and (even_closed or not pool.closed)
+                usable = found.gpus <= room.spare[level] and pool.online and (even_closed or not pool.closed)
                 if usable and (spot := room.find(found, level, priority, ends)):
                     offers.append(Offer(self.scorer.score(job, room, found, spot), pool, found, route, spot))
             if len(offers) == before:
-                self.roomless[key] = ends
+                self.roomless[key] = self._last_bar_before(ends)
         return offers
 
     def _start(self, decision: Decision, offers: list[Offer], step: Step) -> Decision:
@@ -87,6 +104,7 @@ class _Cycle:
         decision.step, decision.chosen, decision.offers = step, offer, offers
         room, level, ends = self.rooms[offer.pool], LEVEL[job.need.tier], self.now + job.seconds
         spot, left = offer.spot, job.tasks
+        self.stuck.clear()
         while left and spot and not self.tally.blocker(offer.route.charges, level):
             room.take(offer.fit, spot, level, ends)
             self.tally.charge(offer.route.charges, level)
@@ -98,6 +116,7 @@ class _Cycle:
     def _enqueue(self, job: Waiting, pool: Pool, route: Route, *, chosen: bool) -> None:
         """Count a job that waits in the pool's own queue."""
         room, found, level = self.rooms[pool], fit(job.need, pool), LEVEL[job.need.tier]
+        self.stuck.clear()
         if blocker := self.tally.blocker(route.charges, level):
             self.contested[blocker] = chosen or self.contested.get(blocker, False)
             return
@@ -110,7 +129,7 @@ class _Cycle:
             self.uncommitted.add(pool)
         if self.saving[pool] < BACKFILL_DEPTH:
             self.saving[pool] += 1
-            room.save_up(found, level, job.owner.priority)
+            insort(self.bar_times, room.save_up(found, level, job.owner.priority))
             if chosen:
                 self.tally.charge(route.charges, level)
                 self.charged.add(job.id)
@@ -153,13 +172,25 @@ class _Cycle:
         return local
 
     def place(self, job: Waiting) -> Decision:
+        overdue = self.now - job.submitted >= self.patience
+        like = self.stuck.get(key := (id(job.need), job.owner, overdue))
+        if like and self.now + job.seconds > like[1]:
+            return Decision(job, like[0].routes, Step.WAIT, None, (), like[0].blockers)
+        decision = self._place(job, overdue=overdue)
+        if not decision.chosen:
+            self.stuck[key] = decision, self._last_bar_before(self.now + job.seconds)
+        return decision
+
+    def _place(self, job: Waiting, *, overdue: bool) -> Decision:
         decision = Decision(job, self.routes.of(job.need, job.owner))
         if offers := self._offers(decision):
             return self._start(decision, offers, Step.START)
-        binds, overdue = _binds_at_once(job.need), self.now - job.submitted >= self.patience
+        binds = _binds_at_once(job.need)
         # A guarantee is owed now, and its pool's own queue is the only place that can claim it.
         entitled = job.need.tier == Tier.GUARANTEED
         if not (binds or entitled or overdue):
+            return decision
+        if not (binds or entitled or self.uncommitted or any(decision.blockers)):
             return decision
 
         paired = list(zip(decision.routes, decision.blockers, strict=True))
@@ -174,18 +205,25 @@ class _Cycle:
             if routes := [route for route, limit in paired if limit and self.contested.get(limit) is False]:
                 self._commit(decision, routes, anywhere=True)
             for limit in filter(None, decision.blockers):
-                self.tally.save_up(limit, LEVEL[job.need.tier])
+                if self.tally.save_up(limit, LEVEL[job.need.tier]):
+                    self.stuck.clear()
         return decision
 
     def _commit(self, decision: Decision, routes: list[Route], *, anywhere: bool) -> None:
         job, offers = decision.job, []
         level, binds = LEVEL[job.need.tier], _binds_at_once(job.need)
-        for route in routes:
-            for pool, found in route.options:
-                usable = not pool.closed and (pool.online or binds) and (anywhere or pool in self.uncommitted)
-                if usable and pool.place.reservation == job.need.reservation:
-                    score = self.scorer.score(job, self.rooms[pool], found, None)
-                    offers.append(Offer(score, pool, found, route, None))
+        able = [
+            (route, pool, found)
+            for route in routes
+            for pool, found in route.options
+            if not pool.closed and (pool.online or binds) and pool.place.reservation == job.need.reservation
+        ]
+        # Emptying most of a pool leaves it idle for long, so that is done only where no larger one will do.
+        roomy = [entry for entry in able if 2 * entry[2].gpus <= self.rooms[entry[1]].working]
+        for route, pool, found in able if anywhere else roomy or able:
+            if anywhere or pool in self.uncommitted:
+                score = self.scorer.score(job, self.rooms[pool], found, None)
+                offers.append(Offer(score, pool, found, route, None))
 
         def prospect(offer: Offer) -> tuple[object, ...]:
             room = self.rooms[offer.pool]

@@ -4,9 +4,11 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import NamedTuple
 
 from scheduling.placement.fit import Fit
-from scheduling.placement.routes import Route, charges_of
+from scheduling.placement.routes import Option, Route, charges_of
 from scheduling.placement.snapshot import LEVEL, Holding, Limit, Pool, Snapshot, Waiting
 from scheduling.policy.weights import UNITS_PER_GPU, WITHOUT_GPUS
 
@@ -14,13 +16,25 @@ CPUS_A_SLOT = round(UNITS_PER_GPU / WITHOUT_GPUS.per_cpu)
 Timeline = list[float]  # when each GPU comes free, the earliest first
 
 
+class Lanes(NamedTuple):
+    """The timelines on which a route's jobs queue."""
+
+    slots: int
+    plain: list[Timeline]  # of the pools that are large enough, and have no windows
+    windowed: list[Option]
+    limits: list[tuple[Timeline, int]]
+    floor: float  # a limit allows nothing before this
+
+
 def _occupy(timeline: Timeline, slots: int, until: float) -> None:
-    slots = min(slots, len(timeline))
+    if slots > len(timeline):
+        slots = len(timeline)
     if slots:
-        until = max(until, timeline[slots - 1])
-        del timeline[:slots]
+        if until < timeline[slots - 1]:
+            until = timeline[slots - 1]
         place = bisect_right(timeline, until)
         timeline[place:place] = [until] * slots
+        del timeline[:slots]
 
 
 def _slots(units: int) -> int:
@@ -35,6 +49,8 @@ class Forecast:
         self._pools = {pool: self._empty(pool) for pool in snapshot.pools}
         self._fleet = sum(map(len, self._pools.values()))
         self._limits: dict[Limit, Timeline] = {}
+        self._routes: dict[Route, Lanes] = {}
+        self._able: dict[int, tuple[list[Timeline], list[Option]]] = {}  # by the id of a route's options
         self._later: dict[int, list[tuple[Timeline, int, float]]] = defaultdict(list)
         for pool, held in holdings.items():
             for holding in held:
@@ -70,36 +86,48 @@ class Forecast:
                 starts = window.ends if left < len(found.pieces) else starts
         return starts
 
-    def _allowed(self, route: Route) -> float:
-        allowed = self._now
+    def _lanes(self, route: Route) -> Lanes:
+        first = route.options[0][1]
+        slots = first.gpus or _slots(first.units) or 1
+        if (pools := self._able.get(id(route.options))) is None:
+            able = [option for option in route.options if slots <= len(self._pools[option[0]])]
+            plain = [self._pools[pool] for pool, _ in able if not pool.windows]
+            pools = self._able[id(route.options)] = plain, [option for option in able if option[0].windows]
+        limits, floor = [], self._now
         for limit, cost in route.charges:
-            timeline, slots = self._of(limit), _slots(cost)
-            frees = timeline[slots - 1] if slots <= len(timeline) else limit.spent_until or math.inf
-            allowed = max(allowed, frees)
-        return allowed
+            if (taken := _slots(cost)) <= len(timeline := self._of(limit)):
+                limits.append((timeline, taken))
+            else:
+                floor = max(floor, limit.spent_until or math.inf)
+        lanes = self._routes[route] = Lanes(slots, *pools, limits, floor)
+        return lanes
 
     def starts(self, job: Waiting, routes: Sequence[Route], *, now: bool = False) -> float | None:
         """Books the job's place behind those before it. None when nothing in sight would let it start."""
-        self._descend(LEVEL[job.need.tier])
+        if (level := LEVEL[job.need.tier]) < self._level:
+            self._descend(level)
         best, chosen = math.inf, None
         for route in routes:
-            allowed, first = self._allowed(route), route.options[0][1]
-            slots = first.gpus or _slots(first.units) or 1
-            for pool, found in route.options if allowed < best else ():
+            slots, plain, windowed, limits, allowed = self._routes.get(route) or self._lanes(route)
+            for timeline, taken in limits:
+                if timeline[taken - 1] > allowed:
+                    allowed = timeline[taken - 1]
+            if plain and allowed < best:
+                timeline = min(plain, key=itemgetter(slots - 1))
+                if (at := timeline[slots - 1]) < best:
+                    best, chosen = at if at > allowed else allowed, (timeline, slots, limits)
+            for pool, found in windowed:
                 timeline = self._pools[pool]
-                if slots <= len(timeline) and (at := timeline[slots - 1]) < best:
-                    at = max(at, allowed)
-                    if pool.windows:
-                        at = self._past_windows(pool, found, at, job.seconds)
-                    if at < best:
-                        best, chosen = at, (route, timeline, slots)
+                at = self._past_windows(pool, found, max(timeline[slots - 1], allowed), job.seconds)
+                if at < best:
+                    best, chosen = at, (timeline, slots, limits)
         if chosen is None:
             return None
-        route, timeline, slots = chosen
+        timeline, slots, limits = chosen
         best = self._now if now else best
-        side_by_side = min(job.tasks, len(timeline) // slots)
-        ends = best + job.seconds * math.ceil(job.tasks / side_by_side)
+        side_by_side = 1 if job.tasks == 1 else min(job.tasks, len(timeline) // slots)
+        ends = best + job.seconds * -(-job.tasks // side_by_side)
         _occupy(timeline, slots * side_by_side, ends)
-        for limit, cost in route.charges:
-            _occupy(self._of(limit), _slots(cost) * side_by_side, ends)
+        for timeline, taken in limits:
+            _occupy(timeline, taken * side_by_side, ends)
         return best

@@ -1,17 +1,16 @@
 """Who goes first: the stronger tier, and within a tier the most points."""
 
 from collections import defaultdict
+from operator import attrgetter, itemgetter
 
 from scheduling.placement.snapshot import LEVEL, Snapshot, Waiting
 
 HOUR = 3600
 
 
-def _urgency(job: Waiting, now: float) -> float:
+def _urgency(left: float, seconds: float) -> float:
     """1 when it has to start at once, and a half when it could wait for as long as it runs."""
-    if job.deadline is None or job.deadline < now:
-        return 0
-    return 1 / (1 + max(0.0, job.deadline - job.seconds - now) / max(job.seconds, 1))
+    return 0 if left < 0 else 1 / (1 + max(0.0, left - seconds) / max(seconds, 1))
 
 
 def in_order(snapshot: Snapshot, now: float) -> list[Waiting]:
@@ -23,19 +22,20 @@ def in_order(snapshot: Snapshot, now: float) -> list[Waiting]:
     for (tenant, _), gpus in projects.items():
         tenants[tenant] += gpus
 
-    weights, keyed = snapshot.tuning, []
-    for position, job in enumerate(sorted(snapshot.waiting, key=lambda job: job.submitted)):
+    weights = snapshot.tuning
+    by_level: list[list[tuple[float, Waiting]]] = [[] for _ in LEVEL]
+    for job in sorted(snapshot.waiting, key=attrgetter("submitted")):
         owner = job.owner
         project = owner.tenant, owner.project
-        load = (tenants[owner.tenant] + projects[project]) / (2 * max(owner.entitled, 1))
+        load = (tenants[owner.tenant] + projects[project]) / (2 * (owner.entitled or 1))
         points = (
             weights.priority * owner.priority / 100
-            + weights.deadline * _urgency(job, now)
+            + (0 if job.deadline is None else weights.deadline * _urgency(job.deadline - now, job.seconds))
             + weights.fair_share / (1 + load)
             + weights.ageing * (now - job.submitted) / HOUR
         )
-        keyed.append((-LEVEL[job.need.tier], -points, position, job))
-        asked = max(job.need.shape.gpus, 1) * job.tasks
+        by_level[LEVEL[job.need.tier]].append((-points, job))
+        asked = (job.need.shape.gpus or 1) * job.tasks
         tenants[owner.tenant] += asked
         projects[project] += asked
-    return [entry[-1] for entry in sorted(keyed)]
+    return [job for level in reversed(by_level) for _, job in sorted(level, key=itemgetter(0))]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scheduling.placement.fit import Fit, fit, is_of_model
+from scheduling.placement.fit import Fit, fit_anew, is_of_model
 from scheduling.placement.snapshot import Limit, Need, Owner, Place, Pool
 from scheduling.policy.weights import UNITS_PER_GPU
 from tenants.tiers import Tier
@@ -31,8 +31,13 @@ def is_candidate(need: Need, pool: Pool) -> bool:
 def charges_of(
     owner: Owner, tier: Tier, place: Place, gpus: int, units: int
 ) -> tuple[tuple[Limit, int], ...]:
-    costs = ((limit, limit.cost(gpus, units)) for limit in owner.limits if limit.covers(tier, place))
-    return tuple((limit, cost) for limit, cost in costs if cost)
+    return tuple(
+        [
+            (limit, cost)
+            for limit in owner.limits
+            if limit.covers(tier, place) and (cost := limit.cost(gpus, units))
+        ]
+    )
 
 
 def beyond(need: Need, place: Place, charges: Sequence[tuple[Limit, int]]) -> str:
@@ -56,32 +61,34 @@ class Routes:
 
     def __init__(self, pools: Sequence[Pool]) -> None:
         self.pools = pools
-        self._alike: dict[Need, list[list[Option]]] = {}
-        self._routes: dict[tuple[Need, Owner], list[Route]] = {}
+        self._known: dict[Need, tuple[list[list[Option]], dict[Owner, list[Route]]]] = {}
+        self._splits: dict[tuple[object, ...], list[list[Option]]] = {}
 
     def of(self, need: Need, owner: Owner) -> list[Route]:
-        if (routes := self._routes.get((need, owner))) is None:
-            routes = self._routes[need, owner] = _beside_parent(need, self._find(need, owner))
+        if (known := self._known.get(need)) is None:
+            known = self._known[need] = self._by_cost(need), {}
+        if (routes := known[1].get(owner)) is None:
+            routes = known[1][owner] = _beside_parent(need, self._find(need, owner, known[0]))
         return routes
 
     def _by_cost(self, need: Need) -> list[list[Option]]:
-        if (alike := self._alike.get(need)) is None:
-            groups: dict[tuple[int, int], list[Option]] = {}
-            for pool in self.pools:
-                if is_candidate(need, pool) and not (found := fit(need, pool)).obstacle:
-                    groups.setdefault((found.gpus, found.units), []).append((pool, found))
-            alike = self._alike[need] = list(groups.values())
-        return alike
+        groups: dict[tuple[int, int], list[Option]] = {}
+        for pool in self.pools:
+            if is_candidate(need, pool) and not (found := fit_anew(need, pool)).obstacle:
+                groups.setdefault((found.gpus, found.units), []).append((pool, found))
+        return list(groups.values())
 
-    def _find(self, need: Need, owner: Owner) -> list[Route]:
+    def _find(self, need: Need, owner: Owner, by_cost: Sequence[list[Option]]) -> list[Route]:
         local = [
             limit
             for limit in owner.limits
             if (limit.cluster or limit.gpu_model) and limit.tier in (None, need.tier)
         ]
-        routes = []
-        for alike in self._by_cost(need):
-            for options in _split(alike, local, need.tier) if local else [alike]:
+        routes, scopes = [], [(limit.cluster, limit.gpu_model, limit.tier) for limit in local]
+        for alike in by_cost:
+            if (key := (id(alike), *scopes)) not in self._splits:
+                self._splits[key] = _split(alike, local, need.tier) if local else [alike]
+            for options in self._splits[key]:
                 pool, found = options[0]
                 charges = charges_of(owner, need.tier, pool.place, found.gpus, found.units)
                 if not beyond(need, pool.place, charges):

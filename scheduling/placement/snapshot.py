@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from federation.catalogue import Card
-from scheduling.policy.weights import UNITS_PER_GPU, Weights
+from scheduling.placement.shapes import Sizes, sizes_of
+from scheduling.policy.weights import UNITS_PER_GPU, Weights, memory_per_cpu
 from scheduling.sbatch import Shape
 from tenants.tiers import Tier
 
@@ -58,6 +59,12 @@ class Pool:
     windows: tuple[Window, ...] = ()
     opens: float = 0  # when its reservation starts
     fits: dict["Need", Any] = field(default_factory=dict, init=False, repr=False)  # kept by `fit`
+    sizes: Sizes = field(init=False, repr=False)
+    memory_per_cpu: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", sizes_of(enumerate(self.nodes)))
+        object.__setattr__(self, "memory_per_cpu", memory_per_cpu(self.nodes) if self.nodes else 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,7 +192,7 @@ class Tuning:
     deadline: float = 50
     fair_share: float = 20
     ageing: float = 10  # for each hour of waiting
-    patience_seconds: int = 600  # then a job is committed to a cluster, which saves nodes up for it
+    patience_seconds: int = 1800  # then a job is committed to a cluster, which saves nodes up for it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -34,6 +34,8 @@ class Tally:
                 return limit
         return None
 
-    def save_up(self, limit: Limit, level: int) -> None:
-        """Keep what comes free from later jobs, so that small ones don't starve a large one."""
-        self._saved[limit] = max(level, self._saved.get(limit, level))
+    def save_up(self, limit: Limit, level: int) -> bool:
+        """Keep what comes free from later jobs, so that small ones don't starve a large one. True if new."""
+        if new := self._saved.get(limit, -1) < level:
+            self._saved[limit] = level
+        return new
