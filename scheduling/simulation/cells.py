@@ -8,7 +8,7 @@ from federation.slurm.read import values
 
 LARGEST = 1e11  # seconds since 1970 stay below this, and milliseconds don't
 _PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(\1\d{3})*(?!\1)(?:[.,](\d+))?", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.' ])\d{3}(\1\d{3})*(?!\1)(?:[.,](\d+))?", re.ASCII)
 _YEAR_FIRST = re.compile(r"(\d{4})[/.](\d\d)[/.](\d\d)")
 
 

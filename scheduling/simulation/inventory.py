@@ -3,7 +3,7 @@
 from federation.slurm import hostlist
 from scheduling.simulation import cells
 from scheduling.simulation.fleet import ANY_MODEL, Fleet, Node
-from scheduling.simulation.table import find_header, rows
+from scheduling.simulation.table import find_header, likeness, rows
 from scheduling.simulation.trace import Malformed
 
 SPELLINGS = {
@@ -48,8 +48,13 @@ def read_inventory(text: str) -> Fleet:
             raise header.lacks(f"a node's {column}", f"Name one {column}.")
     clusters: dict[str, list[Node]] = {}
     lines: dict[tuple[str, str], int] = {}
+    spellings: dict[str, str] = {}
     for row in rows(text, header):
+        if "node" in header.columns and not row.text("node"):
+            raise row.mistake("node is empty. Every row is a node, so remove any that holds totals or units.")
         cluster, gpus = row.read("cluster", _cluster), row.read("gpus", _gpus)
+        if (earlier := spellings.setdefault(likeness(cluster), cluster)) != cluster:
+            raise row.mistake(f"the cluster {cluster!r} is spelled {earlier!r} above. Spell it one way.")
         model = ANY_MODEL if cells.is_unset(row.text("gpu_model")) else row.text("gpu_model").lower()
         for name in row.read("node", _names):
             if name and (cluster, name) in lines:

@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from scheduling.placement.fit import is_of_model
+from scheduling.placement.snapshot import Pool
 from scheduling.placement.verdicts import why_never
 from scheduling.simulation.fleet import ANY_MODEL, Fleet
 from scheduling.simulation.replay import Desk, Policy, Replay, need_of
 from scheduling.simulation.site import Run, Site
+from scheduling.simulation.table import likeness
 from scheduling.simulation.trace import OVERESTIMATE, Job, Malformed, Trace, at_load, with_limits
 from tenants.tiers import Tier
 
@@ -57,40 +59,54 @@ def _jobs(count: int) -> str:
     return f"{count:,} job{'s' * (count != 1)}"
 
 
+def _foreign_models(trace: Trace, pools: Sequence[Pool]) -> list[str]:
+    """Those that jobs may do without, because the fleet has GPUs whose model it doesn't state."""
+    if all(pool.place.gpu_model != ANY_MODEL for pool in pools):
+        return []
+    asked = {job.gpu_model for job in trace.jobs if job.gpu_model}
+    return sorted(model for model in asked if not any(is_of_model(pool, model) for pool in pools))
+
+
+def _about_names(trace: Trace, fleet: Fleet) -> Iterator[str]:
+    seen = {name for job in trace.jobs for name in (job.user, job.account, fleet.tenant_of(job))}
+    if strangers := sorted({*fleet.homes, *fleet.contracts, *fleet.tenants} - seen):
+        yield f"The trace has no job of {', '.join(strangers[:MOST_CAUSES])}, whom the fleet file names."
+    spellings: dict[str, str] = {}
+    for name in sorted(seen):
+        if (other := spellings.setdefault(likeness(name), name)) != name:
+            yield f"The trace has both {other!r} and {name!r}, which count as two."
+
+
+def _about_refused(refused: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    causes = list(refused.items())
+    for why, ids in causes[:MOST_CAUSES]:
+        yield f"No cluster can hold {_jobs(len(ids))} ({ids[0]}{', ...' * (len(ids) > 1)}). {why}"
+    if rest := sum(len(ids) for _, ids in causes[MOST_CAUSES:]):
+        yield f"No cluster can hold {_jobs(rest)} more."
+
+
 def prepare(
     trace: Trace, fleet: Fleet, load: float | None = None, overestimate: float = OVERESTIMATE
 ) -> Study:
-    notes = [f"Left out {_jobs(count)} that {cause}." for cause, count in trace.skipped.items()]
-    site = Site(pools := fleet.pools())
-    desk, jobs, refused = Desk(fleet, site), [], defaultdict(list)
-    models = {job.gpu_model for job in trace.jobs if job.gpu_model}
-    if any(pool.place.gpu_model == ANY_MODEL for pool in pools):
-        models = {model for model in models if not any(is_of_model(pool, model) for pool in pools)}
-        notes += [f"The fleet names no {m} GPUs, so jobs that ask for them take any." for m in sorted(models)]
-    else:
-        models = set()
+    desk = Desk(fleet, Site(pools := fleet.pools()))
+    foreign, jobs, refused = _foreign_models(trace, pools), [], defaultdict(list)
     for job in trace.jobs:
-        job = replace(job, gpu_model="") if job.gpu_model in models else job
+        job = replace(job, gpu_model="") if job.gpu_model in foreign else job
         if desk.tiers(job):
             jobs.append(job)
         else:
             tier = Tier.RECLAIMABLE if job.tier == Tier.RECLAIMABLE else Tier.FLEXIBLE
             refused[why_never(need_of(job, tier), desk.owner(job), pools)].append(job.id)
-    causes = [
-        f"No cluster can hold {_jobs(len(ids))} ({ids[0]}{', ...' * (len(ids) > 1)}). {why}"
-        for why, ids in refused.items()
-    ]
     if not jobs:
         raise Malformed(f"No job of the trace fits the fleet. {next(iter(refused))}")
-    if rest := sum(map(len, list(refused.values())[MOST_CAUSES:])):
-        causes[MOST_CAUSES:] = [f"No cluster can hold {_jobs(rest)} more."]
-    seen = {name for job in trace.jobs for name in (job.user, job.account, fleet.tenant_of(job))}
-    if strangers := sorted({*fleet.homes, *fleet.contracts, *fleet.tenants} - seen):
-        causes.append(
-            f"The trace has no job of {', '.join(strangers[:MOST_CAUSES])}, whom the fleet file names."
-        )
+    notes = [
+        *(f"Left out {_jobs(count)} that {cause}." for cause, count in trace.skipped.items()),
+        *(f"The fleet names no {model} GPUs, so jobs that ask for them take any." for model in foreign),
+        *_about_refused(refused),
+        *_about_names(trace, fleet),
+    ]
     timed = with_limits(at_load(jobs, fleet.gpus, load) if load else jobs, overestimate)
-    return Study(timed, len(trace.jobs) - len(jobs), notes + causes)
+    return Study(timed, len(trace.jobs) - len(jobs), notes)
 
 
 def _waits(runs: Sequence[Run]) -> Waits:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -35,22 +36,32 @@ def spelled(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
+def likeness(name: str) -> str:
+    """The same for names that are probably one, typed twice."""
+    return name.casefold().strip(" .")
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     line: int
     cells: Sequence[str]
     columns: Mapping[str, tuple[int, str]]  # each one's place, and its name in the file
+    decimal_commas: bool  # likely where semicolons separate the cells
 
     def mistake(self, message: str) -> Malformed:
         return Malformed(f"Line {self.line}: {message}")
 
     def text(self, column: str) -> str:
-        return self.cells[self.columns[column][0]].strip() if column in self.columns else ""
+        cell = self.cells[self.columns[column][0]] if column in self.columns else ""
+        return unicodedata.normalize("NFKC", cell).strip()
 
     def read(self, column: str, reader: Callable[[str], T]) -> T:
         """The reader raises ValueError with what the value must be."""
+        text = self.text(column)
         try:
-            return reader(text := self.text(column))
+            if self.decimal_commas and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+                raise ValueError(f"clear about its point: write {text.replace('.', '')} or {text}0")
+            return reader(text)
         except ValueError as error:
             found = repr(text[:60]) if text else "empty"
             raise self.mistake(f"{self.columns[column][1]} is {found}, but must be {error}.") from None
@@ -137,4 +148,4 @@ def rows(text: str, header: Header) -> Iterator[Row]:
             continue
         if len(cells) < needed or any(bare[width:]):
             raise Malformed(f"Line {line}: the row has {len(cells)} fields, and the header has {width}.")
-        yield Row(line, cells, header.columns)
+        yield Row(line, cells, header.columns, header.delimiter == ";")

@@ -72,6 +72,7 @@ def test_sacct_gives_its_jobs_without_their_steps(text):
         (HEAD + '0,"1,234",1\n', "Line 2: duration is '1,234', but must be written without a comma"),
         (HEAD + "01/02/2026,10,1\n", "Line 2: submit_time is '01/02/2026', but must be seconds, or a time"),
         (HEAD + "0,10,1\n2026-01-02,10,1\n", "Line 3: submit_time is '2026-01-02', but line 2"),
+        ("submit;duration;gpus\n0;7.200;1", "Line 2: duration is '7.200', .* write 7200 or 7.2000"),
         (HEAD + "0,10\n", "Line 2: the row has 2 fields, and the header has 3"),
         (HEAD + "0,1,5,1\n", "Line 2: the row has 4 fields"),
         ('submit_time,duration,gpus,user\n0,1,1,"u\n1,1,1,v\n', "Line 2: .* quote"),
@@ -106,6 +107,8 @@ def test_recordings_of_sacct_are_read():
     columns = (DATA / "slurm/sonar/SOURCE.md").read_text().split()[-1].split("|")
     jobs = read_trace((DATA / "slurm/sonar/sacct_output.txt").read_bytes(), columns).jobs
     assert ("1879824", 1192379, "a100", 20160 * 60) in [(j.id, j.seconds, j.gpu_model, j.limit) for j in jobs]
+    with pytest.raises(Malformed, match="1 had only steps"):
+        read_trace((DATA / "slurm/gcm/sample-sacct-running-output.txt").read_bytes())
     with pytest.raises(Malformed, match="Export with `sacct"):
         read_trace((DATA / "slurm/gcm/sample-sacct-output-midnight-edge-case.txt").read_bytes())
 
@@ -173,5 +176,9 @@ def test_an_inventory_gives_its_gpu_nodes_and_names_a_bad_row():
     assert read_inventory(text).clusters == {"a": [Node(8, "h100", "s1")] * 2}
     with pytest.raises(Malformed, match="Line 4: a's node g2 is already on line 2"):
         read_inventory(text + "a,g2,64,512000,h100,8,s1\n")
+    with pytest.raises(Malformed, match="Line 4: node is empty"):
+        read_inventory(text + "Total,,136,,,16,\n")
+    with pytest.raises(Malformed, match="Line 4: the cluster 'A' is spelled 'a' above"):
+        read_inventory(text + "A,g3,64,512000,h100,8,s1\n")
     with pytest.raises(Malformed, match="Line 4: gpus is 'x'"):
         read_inventory(text + "a,g3,64,512000,h100,x,s1\n")

@@ -141,6 +141,11 @@ def test_jobs_that_no_cluster_can_hold_are_reported():
         prepare(Trace(trace.jobs[1:]), TWO)
 
 
+def test_names_that_differ_only_in_case_are_pointed_out():
+    notes = prepare(Trace((job(0, 10, 1, "lab"), job(1, 10, 1, "Lab"))), ONE).notes
+    assert notes == ["The trace has both 'Lab' and 'lab', which count as two."]
+
+
 def test_a_load_scales_arrivals_and_missing_limits_are_overestimates():
     trace = Trace(tuple(job(at, 600, 2, limit=0) for at in range(50)))
     jobs = prepare(trace, TWO, load=0.7).jobs
