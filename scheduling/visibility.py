@@ -8,7 +8,7 @@ from tenants.errors import NotFound
 
 
 def visible_workloads(actor: Actor) -> QuerySet[Workload]:
-    workloads = Workload.objects.select_related("project__tenant", "user", "cluster")
+    workloads = Workload.objects.select_related("project__tenant", "user", "cluster", "state_volume")
     return workloads if actor.is_staff else workloads.filter(project__in=actor.projects())
 
 

@@ -8,6 +8,9 @@ from federation.api.volumes import Volumes
 from portal.api.site import SiteFile
 from scheduling.api.contracts import Contracts, Offboarding
 from scheduling.api.membership import ClustersWithMembership
+from scheduling.api.placement import Weights
+from scheduling.api.quotas import Quotas, Shares
+from scheduling.api.reservations import Availability, MaintenanceWindows, Reservations
 from scheduling.api.workloads import Workloads
 from tenants.api.institutions import Institutions
 from tenants.api.projects import Projects
@@ -25,8 +28,12 @@ router.register("contracts", Contracts, "contract")
 router.register("gpu-models", GpuModels, "gpu-model")
 router.register("institutions", Institutions, "institution")
 router.register("links", Links, "link")
+router.register("maintenance", MaintenanceWindows, "maintenance")
 router.register("projects", Projects, "project")
+router.register("quotas", Quotas, "quota")
 router.register("requests", ChangeRequests, "request")
+router.register("reservations", Reservations, "reservation")
+router.register("shares", Shares, "share")
 router.register("tenants", Tenants, "tenant")
 router.register("tokens", Tokens, "token")
 router.register("volumes", Volumes, "volume")
@@ -34,7 +41,9 @@ router.register("workloads", Workloads, "workload")
 
 urlpatterns = [
     path("", SpectacularSwaggerSplitView.as_view(url_name="api:schema"), name="docs"),
+    path("availability/", Availability.as_view(), name="availability"),
     path("catalogue/", Catalogue.as_view(), name="catalogue"),
+    path("placement/", Weights.as_view(), name="placement"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("site/", SiteFile.as_view(), name="site"),
     path("tenants/<slug:slug>/offboard/", Offboarding.as_view(), name="tenant-offboard"),

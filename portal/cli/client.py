@@ -24,6 +24,10 @@ def new_key() -> str:
     return os.urandom(16).hex()
 
 
+def given(options: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def segment(text: str) -> str:
     """A user's text as one part of a path."""
     if not text.strip("."):
@@ -69,8 +73,7 @@ class Client:
         if key:
             headers["Idempotency-Key"] = quote(key, errors="replace")
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        given = {name: value for name, value in query.items() if value is not None}
-        target = f"{self._prefix}{path}?{urlencode(given, doseq=True, errors='replace')}"
+        target = f"{self._prefix}{path}?{urlencode(given(query), doseq=True, errors='replace')}"
         for tries_left in reversed(range(TRIES if method == "GET" or key else 1)):
             try:
                 self._connection.request(method, target, data, headers)

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
-from portal.cli.client import Client, new_key
+from portal.cli.client import Client, given, new_key
 from portal.cli.output import json_option, print_json, print_notes, print_table
-from portal.cli.workloads import follow_output, print_workload
+from portal.cli.workloads import VERDICT_FIELDS, follow_output, print_workload
 
 
 def _read_script(path: str) -> str:
@@ -43,7 +43,19 @@ def _environment(pairs: tuple[str, ...]) -> dict[str, str]:
 )
 @click.option("--gpus", type=int, help="In total. 0 makes it a CPU-only job.")
 @click.option("--gpu-model")
+@click.option("--gpu-memory", type=int, metavar="GB", help="On each GPU, at least.")
+@click.option("--gpu-vendor", help="nvidia or amd.")
+@click.option("--precision", help="One that the GPUs must have, such as fp64, bf16 or fp8.")
+@click.option("--kind", help="training, evaluation, sweep, notebook or service.")
 @click.option("--cluster")
+@click.option("--region", help="Where it has to run.")
+@click.option("--volume", "volumes", multiple=True, help="One that it needs mounted.")
+@click.option("--reservation", help="The id of one of the project's.")
+@click.option("--deadline", help="When it should have ended: an ISO 8601 time, or such as now+6hours.")
+@click.option(
+    "--failover", help="Where it may start again if its cluster is lost: anywhere, standby or never."
+)
+@click.option("--cross-vendor", is_flag=True, help="It may restart on another vendor's GPUs.")
 @click.option("--nodes", type=int)
 @click.option("--cpus", type=int, help="For each task.")
 @click.option("--memory", help="For each node, such as 64G.")
@@ -72,7 +84,7 @@ def submit(
     """Submit an sbatch script (- for standard input), or a --command. Options win over its header."""
     if (script is None) == (options["command"] is None):
         raise click.UsageError("Give either a SCRIPT or --command.")
-    body = {name: value for name, value in options.items() if value is not None}
+    body = given(options)
     body["environment"] = _environment(env)
     if script is not None:
         body |= {
@@ -97,4 +109,4 @@ def submit(
         print_workload(workload)
         if workload.get("verdicts"):
             click.echo()
-            print_table(workload["verdicts"], ("cluster", "gpu_model", "reason"))
+            print_table(workload["verdicts"], VERDICT_FIELDS)

@@ -7,14 +7,20 @@ import click
 from portal.cli.client import Away, Client, new_key, segment
 from portal.cli.output import json_option, print_fields, print_json, print_notes, print_table, show_rows
 
-FIELDS = ("id", "name", "project", "tier", "state", "reason", "cause", "exit_code", "cluster", "slurm_job_id")
+FIELDS = (
+    *("id", "name", "project", "tier", "state", "reason", "estimated_start", "deadline"),
+    *("cause", "exit_code", "cluster", "slurm_job_id"),
+)
+VERDICT_FIELDS = ("cluster", "gpu_model", "score", "reason")
 FOLLOW_SECONDS = 1
 
 
 def print_workload(row: Mapping[str, Any]) -> None:
     print_notes(row["notes"])
+    if row["deadline_at_risk"]:
+        click.echo("Warning: it may not end by its deadline.", err=True)
     fields = {name: row[name] for name in FIELDS} | row["request"]
-    print_fields({name: value for name, value in fields.items() if value not in (None, "")})
+    print_fields({name: value for name, value in fields.items() if value not in (None, "", [])})
     if len(row["attempts"]) > 1:
         click.echo()
         print_table(row["attempts"], ("number", "cluster", "slurm_job_id", "state", "reason"))
@@ -82,6 +88,14 @@ def list_workloads(as_json: bool, **filters: object) -> None:
 def show(workload_id: str, as_json: bool) -> None:
     """Its state, and why."""
     _show(Client().get(f"workloads/{segment(workload_id)}/"), as_json)
+
+
+@workload.command()
+@click.argument("workload_id", metavar="ID")
+@json_option
+def why(workload_id: str, as_json: bool) -> None:
+    """Why each cluster won or lost, when it was last placed."""
+    show_rows(Client().get(f"workloads/{segment(workload_id)}/verdicts/"), VERDICT_FIELDS, as_json)
 
 
 @workload.command()

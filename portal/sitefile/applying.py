@@ -11,6 +11,8 @@ from portal.sitefile.tenants import apply_tenant
 from portal.sitefile.volumes import apply_volume
 from scheduling.actions.contracts import CAPACITY_LOCK
 from scheduling.actions.policy import request_policy, set_tier_times
+from scheduling.actions.tuning import set_weights
+from scheduling.reading.terms import WEIGHTS
 from tenants.access import Actor
 from tenants.locks import lock_until_commit
 from tenants.tiers import Tier
@@ -20,11 +22,20 @@ TIER_KEYS = ("default_minutes", "max_minutes", "grace_seconds", "min_run_seconds
 
 def _apply(actor: Actor, document: Value, applied: Applied) -> None:
     """Each section comes after those that it can name."""
-    fields = document.fields((), ("clusters", "links", "volumes", "tiers", "people", "tenants", "models"))
+    fields = document.fields(
+        (), ("clusters", "links", "volumes", "tiers", "placement", "people", "tenants", "models")
+    )
     for name, value in (fields["tiers"].fields((), tuple(Tier)) if "tiers" in fields else {}).items():
         with value.blamed():
             times = {key: number.count() for key, number in value.fields((), TIER_KEYS).items()}
             applied.updated(f"tier {name}", set_tier_times(actor, Tier(name), **times))
+    if "placement" in fields:
+        weights = fields["placement"].fields((), WEIGHTS)
+        with fields["placement"].blamed():
+            numbers = {
+                key: v.count() if key.endswith("seconds") else v.number() for key, v in weights.items()
+            }
+            applied.updated("the placement weights", set_weights(actor, **numbers))
     for item in listed(fields, "clusters", "name"):
         with item.blamed():
             apply_cluster(actor, item, applied)

@@ -2,6 +2,7 @@
 
 from portal.sitefile.applied import Applied
 from portal.sitefile.document import Fields, Value, listed, text_of
+from portal.sitefile.quotas import apply_quotas
 from tenants.access import Actor
 from tenants.actions.institutions import affiliate, create_institution, update_institution
 from tenants.actions.members import set_role
@@ -33,7 +34,7 @@ def apply_members(actor: Actor, fields: Fields, place: Tenant | Project, applied
 def apply_institutions(actor: Actor, fields: Fields, tenant: Tenant, applied: Applied) -> None:
     lines: dict[str, int] = {}
     for item in listed(fields, "institutions", "slug"):
-        entry = item.fields(("slug",), ("name", "members"))
+        entry = item.fields(("slug",), ("name", "members", "quotas"))
         slug, name = entry["slug"].text(), text_of(entry, "name")
         with item.blamed():
             if institution := Institution.objects.filter(tenant=tenant, slug=slug).first():
@@ -43,6 +44,7 @@ def apply_institutions(actor: Actor, fields: Fields, tenant: Tenant, applied: Ap
             else:
                 institution = create_institution(actor, tenant, slug, name or slug)
                 applied.changes.append(f"Create institution {institution}")
+        apply_quotas(actor, entry, institution, applied)
         for email in entry["members"].items() if "members" in entry else ():
             email.only_once(email.text(), lines)
             with email.blamed():

@@ -8,13 +8,14 @@ from portal.sitefile.applied import Applied
 from portal.sitefile.contracts import Unsigned, read_terms
 from portal.sitefile.document import Fields, Value, listed, text_of
 from portal.sitefile.people import apply_institutions, apply_members
+from portal.sitefile.quotas import apply_quotas
 from tenants.access import Actor
 from tenants.actions.projects import create_project, update_project
 from tenants.actions.regions import NoRegionLeft, clean_regions, set_regions
 from tenants.actions.tenants import create_tenant, update_tenant
 from tenants.models import Project, Tenant
 
-TENANT_KEYS = ("name", "brand", "regions", "members", "institutions", "contracts", "projects")
+TENANT_KEYS = ("name", "brand", "regions", "members", "institutions", "contracts", "projects", "quotas")
 PROJECT_KEYS = ("name", "description", "regions", "members", "quotas", "token_budgets")
 
 
@@ -44,6 +45,7 @@ def apply_tenant(actor: Actor, item: Value, applied: Applied) -> list[Unsigned]:
         applied.updated(f"the brand of {slug}", changed)
     apply_members(actor, fields, tenant, applied)
     apply_institutions(actor, fields, tenant, applied)
+    apply_quotas(actor, fields, tenant, applied)
     contracts = [(entry, tenant, read_terms(entry)) for entry in listed(fields, "contracts", "reference")]
     places: dict[Tenant | Project, Fields] = {tenant: fields}
     for entry in listed(fields, "projects", "slug"):
@@ -64,7 +66,8 @@ def _apply_project(actor: Actor, item: Value, tenant: Tenant, applied: Applied) 
         project = create_project(actor, tenant, slug, name or slug, description or "")
         applied.changes.append(f"Create project {project}")
     apply_members(actor, fields, project, applied)
-    applied.not_in_this_release(fields, "quotas", "token_budgets")
+    apply_quotas(actor, fields, project, applied)
+    applied.not_in_this_release(fields, "token_budgets")
     return project
 
 

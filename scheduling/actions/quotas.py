@@ -43,9 +43,19 @@ def visible_quotas(actor: Actor) -> QuerySet[Quota]:
     )
 
 
+def amount_of(gpus: int | None = None, gpu_hours: Decimal | None = None, per: str = "") -> Decimal | int:
+    if gpus is not None and gpu_hours is None and not per:
+        return gpus
+    if gpu_hours is not None and per and gpus is None:
+        return gpu_hours
+    raise Refused(
+        "A quota has either `gpus`, which are at once, or `gpu_hours` and the period that they are `per`."
+    )
+
+
 def _assign_amount(row: Quota | QuotaOverride, per: str, amount: Decimal | int) -> dict[str, list[str]]:
     changed = audit.assign(row, {"amount": Decimal(amount)})
-    if not per and amount % 1:
+    if not per and row.amount % 1:
         raise Refused(f"GPUs at once are a whole number, and not {amount}.", "amount")
     return changed
 

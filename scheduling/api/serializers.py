@@ -25,6 +25,15 @@ class RunSerializer(serializers.ModelSerializer[Run]):
         fields = ["slurm_job_id", "task", "state", "gpus", "started_at", "ended_at", "seconds"]
 
 
+class VerdictSerializer(serializers.Serializer[Any]):
+    cluster = serializers.CharField()
+    gpu_model = OrNull()
+    fits = serializers.BooleanField(help_text="It could run there some time.")
+    chosen = serializers.BooleanField()
+    score = serializers.FloatField(allow_null=True, help_text="Of those that were weighed, the lowest wins.")
+    reason = serializers.CharField()
+
+
 class AttemptSerializer(serializers.ModelSerializer[Attempt]):
     cluster = serializers.CharField(source="cluster.name")
     cause = OrNull()
@@ -53,6 +62,14 @@ class NeedSerializer(serializers.ModelSerializer[Workload]):
         fields = ["gpus", "nodes", "gpu_model", "minutes", "array"]
 
 
+class FiltersSerializer(serializers.Serializer[Any]):
+    gpu_memory = serializers.IntegerField(source="gpu_memory_gb", allow_null=True)
+    gpu_vendor = OrNull(source="vendor")
+    precision = OrNull()
+    region = OrNull()
+    volumes = serializers.ListField(child=serializers.CharField(), default=list)
+
+
 class WorkloadSerializer(serializers.ModelSerializer[Workload]):
     tenant = serializers.CharField(source="project.tenant.slug")
     project = serializers.CharField(source="project.slug")
@@ -62,21 +79,23 @@ class WorkloadSerializer(serializers.ModelSerializer[Workload]):
     request = NeedSerializer(source="*")
     notes = serializers.ListField(child=serializers.CharField())
     attempts = AttemptSerializer(many=True)
+    needs = FiltersSerializer(source="demands")
+    deadline_at_risk = serializers.BooleanField()
+    state_volume = serializers.CharField(
+        source="state_volume.name",
+        allow_null=True,
+        help_text="Without one, it restarts elsewhere from nothing.",
+    )
 
     class Meta:
         model = Workload
         fields = [
             *("id", "name", "tenant", "project", "user", "origin", "tier", "state", "reason", "cause"),
             *("exit_code", "cluster", "slurm_job_id", "request", "notes", "attempts"),
+            *("kind", "needs", "reservation", "failover", "cross_vendor", "state_volume"),
+            *("estimated_start", "deadline", "deadline_at_risk"),
             *("created_at", "started_at", "ended_at"),
         ]
-
-
-class VerdictSerializer(serializers.Serializer[Any]):
-    cluster = serializers.CharField()
-    gpu_model = OrNull()
-    fits = serializers.BooleanField()
-    reason = serializers.CharField()
 
 
 class PreviewSerializer(WorkloadSerializer):

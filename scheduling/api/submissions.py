@@ -6,6 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from scheduling.submission import CHOICES
 from tenants.api.inputs import Input
 from tenants.tiers import TIER_CHOICES
 
@@ -39,9 +40,25 @@ class SubmissionInput(Input):
     name = _text(most=200)
     default_name = _text("Used when neither `name` nor the script gives one.")
     tier = serializers.ChoiceField(TIER_CHOICES, required=False)
-    cluster = _text()
+    kind = serializers.ChoiceField(
+        CHOICES["kind"], required=False, help_text="Sweeps and notebooks go to the cheapest card that fits."
+    )
+    cluster = _text("Binds it at once. Without one, Moorage chooses.")
+    region = _text("Where it has to run.", 40)
+    volumes = serializers.ListField(child=serializers.CharField(), required=False, max_length=100)
+    reservation = _text("The id of one of the project's.", 40)
+    deadline = _text("When it should have ended: an ISO 8601 time, or such as now+6hours.", 60)
+    failover = serializers.ChoiceField(
+        CHOICES["failover"], required=False, help_text="Where it may start again if its cluster is lost."
+    )
+    cross_vendor = serializers.BooleanField(
+        required=False, help_text="It may restart on another vendor's GPUs."
+    )
     gpus = _count("In total. 0 makes it a CPU-only job.")
     gpu_model = _text(most=60)
+    gpu_memory = _count("GB on each GPU, at least.")
+    gpu_vendor = serializers.ChoiceField(CHOICES["gpu_vendor"], required=False)
+    precision = serializers.ChoiceField(CHOICES["precision"], required=False)
     nodes = _count()
     cpus = _count("For each task.")
     memory = _text("For each node, such as 64G.")

@@ -13,7 +13,13 @@ from rest_framework.viewsets import GenericViewSet
 from scheduling.actions.previewing import preview_workload
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import Order, resubmit_workload, submit_workloads
-from scheduling.api.serializers import OutputSerializer, PreviewSerializer, RunSerializer, WorkloadSerializer
+from scheduling.api.serializers import (
+    OutputSerializer,
+    PreviewSerializer,
+    RunSerializer,
+    VerdictSerializer,
+    WorkloadSerializer,
+)
 from scheduling.api.submissions import KEY_LENGTH, BulkInput, SubmissionInput
 from scheduling.models import Attempt, Run, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
@@ -60,7 +66,7 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
     ordering = ["-created_at", "id"]
 
     def get_queryset(self) -> QuerySet[Workload]:
-        attempts = Prefetch("attempts", Attempt.objects.select_related("cluster"))
+        attempts = Prefetch("attempts", Attempt.objects.select_related("cluster").defer("verdicts"))
         return visible_workloads(self.actor).defer("submission").prefetch_related(attempts)
 
     def _show(self, workload: Workload, status: int = 200) -> Response:
@@ -127,6 +133,13 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
         """A piece of the output. To follow it, ask again from `next_offset` until `complete`."""
         output = read_output(find_workload(self.actor, pk), **self.query(OutputQuery))
         return Response(OutputSerializer(output).data)
+
+    @extend_schema(responses=VerdictSerializer(many=True))
+    @action(detail=True, pagination_class=None, filter_backends=[])
+    def verdicts(self, request: Request, pk: str) -> Response:
+        """Why each cluster won or lost, when it was last placed."""
+        last = find_workload(self.actor, pk).attempts.last()
+        return Response(VerdictSerializer(last.verdicts if last else [], many=True).data)
 
     @extend_schema(responses=RunSerializer(many=True))
     @action(detail=True, pagination_class=None, filter_backends=[])

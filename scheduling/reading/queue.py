@@ -43,7 +43,7 @@ def _recent_gpus(fleet: Fleet) -> dict[tuple[str, str], float]:
         return {(tenant, project): float(total) / RECENTLY.total_seconds() for tenant, project, total in sums}
 
     try:
-        return cache.get_or_set("recent GPUs", count, RECOUNT_SECONDS) or {}
+        return cache.get_or_set("recent-gpus", count, RECOUNT_SECONDS) or {}
     except RedisError:
         return {}
 

@@ -6,7 +6,7 @@ import pytest
 
 from federation.models import Cluster
 from portal.sitefile.applying import apply_site
-from scheduling.fleet import committed_gpus, tier_times
+from scheduling.reading.terms import committed_gpus, tier_times
 from tenants.errors import Forbidden, Refused
 from tenants.models import AuditEntry, ChangeRequest, Contract, Membership, Price, Tenant, User
 
@@ -85,7 +85,8 @@ def test_a_dry_run_lists_the_same_changes_and_keeps_none(apply):
 def test_the_example_applies_and_says_what_it_left_aside(apply):
     applied = apply(EXAMPLE.read_bytes())
     assert "Sign contract ACME-1 of acme" in applied.changes
-    assert [note.split()[2] for note in applied.notes] == ["quotas", "token_budgets", "models"]
+    assert [note.split()[2] for note in applied.notes] == ["token_budgets", "models"]
+    assert "Set project vision's quota on campus (acme) to 8" in applied.changes
     assert apply(EXAMPLE.read_bytes()).changes == []
 
 

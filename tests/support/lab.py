@@ -1,6 +1,7 @@
 """Real Slurm, with the test in the part of Moorage's workers, so that it can stop and meddle anywhere."""
 
 import json
+import re
 import secrets
 import subprocess
 from contextlib import contextmanager
@@ -54,6 +55,10 @@ class Lab(World):
                 self.attempt("scancel", "--signal=KILL", "--full", *jobs, on=name)
                 self.attempt("scancel", *jobs, on=name)
                 until(lambda name=name: not self.run("squeue", "--all", "-h", on=name), "the queue to empty")
+            for reservation in re.findall(
+                r"ReservationName=(\S+)", self.run("scontrol", "show", "res", on=name)
+            ):
+                self.run("scontrol", "delete", f"ReservationName={reservation}", on=name)
 
     def join(self, name):
         self.set_access(name)
@@ -102,6 +107,7 @@ class Lab(World):
             for kind in ChangeRequest.Kind:
                 apply_requests(cluster, kind)
             watch_cluster(cluster)
+            inspect_policy(cluster, only_shares=True)
         tasks.sweep()
 
     def until(self, condition, what, explain=lambda: ""):

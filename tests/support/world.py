@@ -6,7 +6,7 @@ from django.utils import timezone
 from django_scopes import scopes_disabled
 from rest_framework.test import APIClient
 
-from federation.models import Cluster, Node
+from federation.models import Cluster, GpuModel, Node
 from scheduling.actions.contracts import sign_contract
 from scheduling.actions.submitting import submit_workload
 from scheduling.submission import Submission
@@ -41,6 +41,7 @@ def add_cluster(name, nodes_by_model, **fields):
         for model, count in nodes_by_model.items()
         for number in range(1, count + 1)
     )
+    GpuModel.objects.bulk_create(GpuModel(cluster=cluster, name=model) for model in nodes_by_model if model)
     return cluster
 
 

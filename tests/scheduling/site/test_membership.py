@@ -8,6 +8,7 @@ from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cl
 from federation.models import Cluster
 from scheduling.actions.membership import recall_from_draining_clusters, remove_cluster
 from scheduling.actions.stopping import cancel_workload
+from scheduling.actions.tuning import set_weights
 from tenants.actions.members import remove_member, set_role
 from tenants.actions.projects import create_project
 from tenants.errors import Conflict
@@ -17,12 +18,14 @@ from tenants.models import UsageRow
 def test_draining_sends_waiting_work_elsewhere_and_lets_the_rest_finish(lab):
     twin = lab.join("twin")
     acme = lab.customer(burst=32)
+    set_weights(lab.staff, patience_seconds=0)
     cordon_cluster(lab.staff, lab.cluster, "So that everything goes to the other")
     running = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "running")
     waiting = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "queued", "resources")
     named = lab.reach(acme.submit(cluster="twin"), "queued", "Waiting behind")
     lab.job_when(lab.sbatch(acme, "--gres=gpu:a100:1"), "RUNNING")
 
+    set_weights(lab.staff, patience_seconds=600)
     reopen_cluster(lab.staff, lab.cluster, "Done")
     drain_cluster(lab.staff, twin, "It is old")
     lab.reach(waiting, "running")

@@ -6,8 +6,8 @@ import pytest
 from django.utils import timezone
 
 from federation.slurm.records import Job, JobState
+from scheduling.actions.evicting import evict_over_commitment
 from scheduling.actions.placing import place_waiting
-from scheduling.actions.stopping import evict_over_commitment
 from scheduling.models import Attempt
 from scheduling.site.watching import record_observations
 
