@@ -8,6 +8,7 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from portal.pages.door import PageRequest, page
+from portal.pages.gauges import stand_ins
 from scheduling.reading.terms import tier_times
 from tenants.models import Contract, Price
 from tenants.standing import standing
@@ -28,7 +29,7 @@ class Sheet:
 
 def _sheet(contract: Contract, now: datetime) -> Sheet:
     phase = "upcoming" if now < contract.starts else "in force" if now < contract.ends else "ended"
-    pinned = [row for row in contract.commitments.all() if row.ends > now]
+    pinned = [row for row in contract.commitments.all() if row.ends > now and not row.stands_in_for_id]
     gpus: dict[str, int] = defaultdict(int)
     for line in contract.reserved.all():
         gpus[line.gpu_model] += line.gpus
@@ -54,6 +55,7 @@ def index(request: PageRequest) -> HttpResponse:
         "sheets": sorted(
             (_sheet(contract, now) for contract in contracts), key=lambda s: PHASES.index(s.phase)
         ),
+        "stand_ins": stand_ins(now),
         "tiers": list(tier_times().items()),
         "standing": standing(request.tenant, now),
     }

@@ -13,8 +13,10 @@ from portal.hosts import HostRequest
 from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
 from portal.pages.fleet_map import fleet_map
-from portal.pages.gauges import gauges
+from portal.pages.gauges import gauges, stand_ins
 from portal.pages.periods import Period
+from portal.pages.quotas import quota_gauges, running_high
+from scheduling.actions.quotas import visible_quotas
 from scheduling.models import Workload
 from scheduling.visibility import visible_workloads
 from tenants.access import Actor
@@ -28,7 +30,12 @@ MOST_WORKLOADS = 8
 def _commitment(actor: Actor) -> dict[str, Any]:
     now = timezone.now()
     terms = standing(actor.member_of, now)
-    return {"standing": terms, "gauges": gauges(actor.member_of, terms.burst, now)}
+    return {
+        "standing": terms,
+        "gauges": gauges(actor.member_of, terms.burst, now),
+        "stand_ins": stand_ins(now),
+        "high": running_high(quota_gauges(visible_quotas(actor))),
+    }
 
 
 def _month(actor: Actor) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
+from federation.actions.volumes import volumes_of
 from federation.models import Cluster
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import Form
 from portal.pages.members import change_member
+from portal.pages.quotas import quota_gauges, quotas_on, running_high
 from scheduling.models import Attempt, ClusterPolicy, Workload
 from scheduling.reading.terms import committed_gpus
 from tenants import slurm_names
@@ -42,11 +44,18 @@ class SbatchFlags:
     flags: str
 
 
-def _sbatch_flags(project: Project) -> Iterator[SbatchFlags]:
+def _clusters(project: Project) -> list[str]:
+    """Those in its regions."""
+    regions = project.allowed_regions
+    clusters = Cluster.objects.all() if regions is None else Cluster.objects.filter(region__in=regions)
+    return list(clusters.values_list("name", flat=True))
+
+
+def _sbatch_flags(project: Project, clusters: list[str]) -> Iterator[SbatchFlags]:
     tenant, now = project.tenant, timezone.now()
     committed = sorted(committed_gpus(tenant, now))
     unreserved = (Tier.FLEXIBLE, Tier.RECLAIMABLE) if standing(tenant, now).burst else (Tier.RECLAIMABLE,)
-    for cluster in Cluster.objects.values_list("name", flat=True):
+    for cluster in clusters:
         reserved = [(Tier.GUARANTEED, model) for place, model in committed if place == cluster]
         for tier, model in [*reserved, *((tier, "") for tier in unreserved)]:
             partition = slurm_names.model_partition(model) if model else slurm_names.ALL_PARTITION
@@ -94,12 +103,18 @@ def detail(request: PageRequest, project_slug: str) -> HttpResponse:
             messages.success(request, "Saved.")
             return redirect("project", project.slug)
         project.refresh_from_db()
+    quotas, clusters = quota_gauges(quotas_on(actor, project)), _clusters(project)
     context = {
         "project": project,
         "form": form,
         "members": _members(project),
         "roles": PROJECT_ROLES,
-        "sbatch": list(_sbatch_flags(project)),
+        "sbatch": list(_sbatch_flags(project, clusters)),
+        "quotas": quotas,
+        "high": running_high(quotas),
+        "volumes": volumes_of(project).prefetch_related("clusters"),
+        "regions": None if project.allowed_regions is None else sorted(project.allowed_regions),
+        "clusters": clusters,
         "may_manage": actor.can("manage_project", project),
         "may_submit": actor.can("submit_work", project),
     }

@@ -12,7 +12,8 @@ from tenants.standing import standing
 @page("GET", "POST")
 def submit(request: PageRequest) -> HttpResponse:
     actor = request.actor
-    form = SubmitForm.posted(request, actor=actor, project=request.GET.get("project", ""))
+    chosen = {name: request.GET.get(name, "") for name in ("project", "reservation")}
+    form = SubmitForm.posted(request, actor=actor, **chosen)
     if form.is_valid():
         with form.showing_refusal():
             project = actor.project(form.cleaned_data["project"])

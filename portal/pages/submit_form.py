@@ -1,12 +1,20 @@
 import secrets
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
 from django import forms
 from django.core.files.uploadedfile import UploadedFile
+from django.http import QueryDict
+from django.utils import timezone
 
-from federation.models import Cluster, Node
-from portal.pages.forms import Form
+from federation.actions.volumes import visible_volumes
+from federation.catalogue import Precision, Vendor
+from federation.models import Cluster, Node, Volume, VolumeGrant
+from portal.pages.forms import Form, moment_input
+from scheduling.actions.reserving import visible_reservations
+from scheduling.models import Reservation, Workload
+from scheduling.models.reservations import unfinished
 from scheduling.sbatch import ScriptError, decode_script
 from scheduling.submission import MOST_SCRIPT_BYTES, Submission
 from tenants.access import Actor
@@ -24,6 +32,16 @@ ADVANCED = (
     "container_image",
     "container_mounts",
 )
+PLACEMENT = (
+    *("kind", "gpu_memory", "gpu_vendor", "precision", "region"),
+    *("volumes", "reservation", "deadline", "failover", "cross_vendor"),
+)
+FAILOVER = {
+    "": "Automatic",
+    Workload.Failover.ANYWHERE: "Start again on any cluster",
+    Workload.Failover.STANDBY: "Start again on a standby cluster",
+    Workload.Failover.NEVER: "Wait: it must never run twice",
+}
 
 
 def _line(label: str, example: str, help_text: str = "", most: int = 4000) -> forms.CharField:
@@ -38,6 +56,14 @@ def _lines(label: str, example: str, rows: int, help_text: str) -> forms.CharFie
 
 def _count(label: str, least: int, help_text: str = "") -> forms.IntegerField:
     return forms.IntegerField(label=label, required=False, min_value=least, help_text=help_text)
+
+
+def _choice(label: str, choices: Iterable[tuple[str, str]], help_text: str = "") -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, choices=list(choices), help_text=help_text)
+
+
+def _any_of(words: Iterable[str]) -> list[tuple[str, str]]:
+    return [("", "Any"), *((str(word), word.upper()) for word in words)]
 
 
 class SubmitForm(Form):
@@ -78,20 +104,74 @@ class SubmitForm(Form):
     container_mounts = _line("Container mounts", "/data:/data")
     environment = _lines("Environment", "NAME=value", 3, "One variable a line. Values are never shown again.")
     notify = forms.BooleanField(label="Email me when it ends", required=False)
+    kind = _choice(
+        "Kind",
+        [("", "Automatic"), *Workload.Kind.choices],
+        "Sweeps and notebooks go to the cheapest card that fits.",
+    )
+    gpu_memory = _count("Memory of each GPU", 0, "In GB, at least.")
+    gpu_vendor = _choice("Vendor", _any_of(Vendor))
+    precision = _choice("Precision", _any_of(Precision))
+    region = forms.CharField(required=False, widget=forms.Select)
+    volumes = forms.MultipleChoiceField(required=False)
+    reservation = forms.CharField(required=False)
+    deadline = forms.CharField(
+        label="Deadline (UTC)",
+        required=False,
+        max_length=100,
+        widget=moment_input(),
+        help_text="When it should have ended. You are warned if that is at risk.",
+    )
+    failover = _choice(
+        "If its cluster is lost",
+        FAILOVER.items(),
+        "Automatic starts it again, unless it names a cluster or a local folder, or forbids requeueing.",
+    )
+    cross_vendor = forms.BooleanField(label="It may start again on another vendor's GPUs", required=False)
 
-    def __init__(self, *args: Any, actor: Actor, project: str = "") -> None:
+    def __init__(self, *args: Any, actor: Actor, project: str = "", reservation: str = "") -> None:
         super().__init__(*args)
         key = secrets.token_urlsafe(16)
         self.initial = {"key": key, "source": "command", "project": project, "tier": "", "gpus": 1}
         self.projects = list(actor.projects("submit_work"))
         models = Node.objects.exclude(gpu_model="").order_by("gpu_model").values_list("gpu_model", flat=True)
+        clusters = dict(Cluster.objects.values_list("name", "region"))
+        regions = {region for region in clusters.values() if region and self._may_run_in(region)}
         choices = {
             "project": [(project.slug, project.name) for project in self.projects],
             "gpu_model": [("", "Any"), *((model, model.upper()) for model in models.distinct())],
-            "cluster": [("", "Any"), *Cluster.objects.values_list("name", "name")],
+            "cluster": [("", "Any"), *((name, name) for name in clusters)],
+            "region": [("", "Any"), *((region, region) for region in sorted(regions))],
         }
         for name, offered in choices.items():
             self.fields[name].widget.choices = offered
+        self._offer_volumes(actor)
+        self._offer_reservations(actor, reservation)
+
+    def _may_run_in(self, region: str) -> bool:
+        return any(p.allowed_regions is None or region in p.allowed_regions for p in self.projects)
+
+    def _offer_volumes(self, actor: Actor) -> None:
+        """Each with the projects that may use it, so that the page can show only the chosen project's."""
+        grants = set(VolumeGrant.objects.values_list("volume", "project"))
+        self.offered_volumes: list[tuple[Volume, list[str]]] = [
+            (volume, slugs)
+            for volume in visible_volumes(actor)
+            if (slugs := [p.slug for p in self.projects if volume.public or (volume.pk, p.pk) in grants])
+        ]
+        field = self.fields["volumes"]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = [(volume.name, volume.name) for volume, _ in self.offered_volumes]
+
+    def _offer_reservations(self, actor: Actor, chosen: str) -> None:
+        rows = visible_reservations(actor).filter(unfinished(timezone.now()), project__in=self.projects)
+        self.offered_reservations: list[Reservation] = list(rows)
+        if row := next((row for row in self.offered_reservations if row.pk == chosen), None):
+            self.initial = {**self.initial, "reservation": row.pk, "project": row.project.slug}
+
+    @property
+    def uses_placement(self) -> bool:
+        return any(self[name].value() for name in PLACEMENT)
 
     @property
     def advanced(self) -> list[forms.BoundField]:
@@ -141,10 +221,9 @@ class SubmitForm(Form):
 
     def prepare_for_another_try(self) -> None:
         """A browser won't refill a file input, so the file's text moves to the script box."""
-        self.data = {name: self.data[name] for name in self.data} | {"key": self.initial["key"]}
+        assert isinstance(self.data, QueryDict)
+        self.data = data = self.data.copy()
+        data["key"] = self.initial["key"]
         if script := self.cleaned_data.get("upload"):
-            self.data |= {
-                "source": "script",
-                "script": script,
-                "default_name": self.cleaned_data["default_name"],
-            }
+            data["source"], data["script"] = "script", script
+            data["default_name"] = self.cleaned_data["default_name"]

@@ -1,7 +1,19 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from portal.pages import brand, contract, dashboard, projects, submit, tenant, tokens, usage, workloads
+from portal.pages import (
+    brand,
+    contract,
+    dashboard,
+    projects,
+    quotas,
+    reservations,
+    submit,
+    tenant,
+    tokens,
+    usage,
+    workloads,
+)
 
 urlpatterns = [
     path("", dashboard.home, name="home"),
@@ -21,6 +33,10 @@ urlpatterns = [
     path("projects/", projects.index, name="projects"),
     path("projects/<slug:project_slug>/", projects.detail, name="project"),
     path("projects/<slug:project_slug>/members/", projects.members, name="project-members"),
+    path("reservations/", reservations.index, name="reservations"),
+    path("reservations/<slug:reservation_id>/", reservations.detail, name="reservation"),
+    path("reservations/<slug:reservation_id>/cancel/", reservations.cancel, name="reservation-cancel"),
+    path("quotas/", quotas.index, name="quotas"),
     path("usage/", usage.index, name="usage"),
     path("usage/export/", usage.export, name="usage-export"),
     path("contract/", contract.index, name="contract"),

@@ -1,11 +1,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import date
 from decimal import Decimal
 
 from django import forms
 from django.core.paginator import Paginator
-from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import Min, Q, QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
@@ -14,7 +12,7 @@ from django.utils.http import content_disposition_header
 
 from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
-from portal.pages.forms import Form
+from portal.pages.forms import DATES, Form
 from portal.pages.periods import Period, usual_periods
 from tenants.billing.exports import export_response
 from tenants.billing.usage import totals_between, usage_between, visible_usage
@@ -24,7 +22,6 @@ from tenants.models import Meter, UsageRow
 PAGE_SIZE = 25
 MOST_DAYS_CHARTED = 190
 DIMENSIONS = {"project": "By project", "tier": "By tier", "gpu_model": "By GPU model"}
-DATES = [MinValueValidator(date(1970, 1, 1)), MaxValueValidator(date(9000, 1, 1))]
 
 
 class PeriodForm(Form):

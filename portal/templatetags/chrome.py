@@ -15,6 +15,8 @@ SECTIONS = (
     ("home", "Dashboard", ""),
     ("workloads", "Workloads", ""),
     ("projects", "Projects", ""),
+    ("reservations", "Reservations", ""),
+    ("quotas", "Quotas", ""),
     ("usage", "Usage", ""),
     ("contract", "Contract", "view_billing"),
     ("tokens", "API tokens", ""),

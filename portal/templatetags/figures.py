@@ -1,7 +1,7 @@
 """Quantities and times, as the portal writes them."""
 
-from datetime import datetime
-from decimal import Decimal
+from datetime import datetime, timedelta
+from decimal import ROUND_DOWN, Decimal
 
 from django import template
 from django.utils import timezone
@@ -26,6 +26,14 @@ def hours(seconds: Decimal | int) -> str:
 @register.filter
 def exact(quantity: Decimal) -> str:
     return f"{Decimal(quantity).normalize():,f}"
+
+
+@register.filter
+def amount(quantity: Decimal) -> str:
+    """Rounded down, so that a quota doesn't look used up before it is."""
+    if 0 < quantity < Decimal("0.01"):
+        return "<0.01"
+    return exact(quantity.quantize(Decimal("0.01" if quantity < 10 else "0.1"), ROUND_DOWN))
 
 
 @register.filter
@@ -60,6 +68,29 @@ def elapsed(run: Workload | Attempt) -> str:
 @register.filter
 def stamp(moment: datetime | None) -> str:
     return f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC" if moment else NOTHING
+
+
+@register.filter
+def when(moment: datetime) -> str:
+    """To the minute, with the year only if it is another."""
+    year = "" if moment.year == timezone.now().year else f" {moment.year}"
+    return f"{moment.day} {moment:%b}{year}, {moment:%H:%M} UTC"
+
+
+@register.filter
+def waits(workload: Workload) -> bool:
+    return workload.state in (Workload.State.QUEUED, Workload.State.UNKNOWN)
+
+
+@register.filter
+def expected_start(workload: Workload) -> str:
+    """Empty unless it waits. The estimate lets all running work take its whole time limit."""
+    starts, now = workload.estimated_start, timezone.now()
+    if starts is None or not waits(workload):
+        return ""
+    if starts < now + timedelta(minutes=1):
+        return "any moment now"
+    return f"by about {starts:%H:%M} UTC" if starts.date() == now.date() else f"by about {when(starts)}"
 
 
 @register.filter

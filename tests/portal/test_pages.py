@@ -25,7 +25,16 @@ from tenants.models import UsageRow
 from tests.support.pages import body, finish, record_usage, signed_in, start, words
 from tests.support.world import add_cluster, terms
 
-PAGES = ["/", "/workloads/", "/workloads/new/", "/projects/", "/usage/", "/tokens/"]
+PAGES = [
+    "/",
+    "/workloads/",
+    "/workloads/new/",
+    "/projects/",
+    "/reservations/",
+    "/quotas/",
+    "/usage/",
+    "/tokens/",
+]
 OWNERS_PAGES = [*PAGES, "/projects/main/", "/contract/", "/settings/"]
 MARCH = "first=2024-03-01&last=2024-03-31"
 
