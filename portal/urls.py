@@ -3,6 +3,7 @@ from allauth.account.decorators import secure_admin_login
 from django.contrib import admin
 from django.urls import include, path, re_path
 
+from portal.admin.federation.page import federation_page
 from portal.health import healthz
 
 admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-assign]
@@ -29,6 +30,7 @@ accounts = [
 urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("api/v1/", include("portal.api.urls")),
+    path("admin/fleet/", federation_page, name="federation"),
     path("admin/", admin.site.urls),
     path("accounts/", include(accounts)),
     path("", include("portal.pages.urls")),

@@ -1,5 +1,6 @@
 """The admin's front page: is the fleet well, how much of it is sold, and what needs a person."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,8 +13,9 @@ from django.utils.text import Truncator
 
 from federation.actions.gpus import unknown_gpu_models
 from federation.models import Cluster, GpuModel, Node
+from portal.admin.attention import needing_attention
 from scheduling.actions.contracts import sellable_gpus
-from scheduling.models import Commitment
+from scheduling.reading.terms import commitments_in_force
 from tenants.admin.cells import NOTHING, badge, link, list_url, page_url, when
 from tenants.models import ChangeRequest
 
@@ -34,11 +36,12 @@ def _clusters() -> Iterator[list[object]]:
 
 
 def _gpus(now: datetime) -> Iterator[list[object]]:
-    in_force = Commitment.objects.filter(starts__lte=now, ends__gt=now).order_by()
-    sold = dict(in_force.values_list("gpu_model").annotate(total=Sum("gpus")))
+    sold: Counter[str] = Counter()
+    for (_, _, model), gpus in commitments_in_force(now).items():
+        sold[model] += gpus
     installed = Node.objects.exclude(gpu_model="").order_by().values_list("gpu_model", flat=True).distinct()
     for model in sorted({*sold, *installed}):
-        taken, sellable = sold.get(model, 0), sum(sellable_gpus(model).values())
+        taken, sellable = sold[model], sum(sellable_gpus(model).values())
         share = min(100, round(100 * taken / max(sellable, 1)))
         # Nodes can leave, or become shared, after their GPUs were sold.
         left = f"{sellable - taken:,}" if taken <= sellable else f"Oversold by {taken - sellable:,}"
@@ -60,6 +63,12 @@ def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
         state=ChangeRequest.State.FAILED, finished_at__gt=now - FAILED_WITHIN
     )
     panels = [
+        {
+            "title": "Needs attention",
+            "headers": ["What", "Trouble", "Since"],
+            "rows": needing_attention(now),
+            "empty": "No cluster has failed over, no quota is full, and no booking is overdue in Slurm.",
+        },
         {
             "title": "Clusters",
             "headers": ["Cluster", "State", "GPUs", "Last answered", "Trouble"],

@@ -4,31 +4,38 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 GROUPS = {
-    "": [("Overview", "dashboard", "index")],
+    "": [("Overview", "dashboard", "admin:index")],
     "Tenants": [
-        ("Tenants", "domain", "tenants_tenant_changelist"),
-        ("Contracts", "contract", "tenants_contract_changelist"),
-        ("Projects", "folder", "tenants_project_changelist"),
-        ("Institutions", "school", "tenants_institution_changelist"),
+        ("Tenants", "domain", "admin:tenants_tenant_changelist"),
+        ("Contracts", "contract", "admin:tenants_contract_changelist"),
+        ("Projects", "folder", "admin:tenants_project_changelist"),
+        ("Institutions", "school", "admin:tenants_institution_changelist"),
     ],
     "People": [
-        ("Users", "person", "tenants_user_changelist"),
-        ("Memberships", "group", "tenants_membership_changelist"),
-        ("Tokens", "key", "tenants_token_changelist"),
+        ("Users", "person", "admin:tenants_user_changelist"),
+        ("Memberships", "group", "admin:tenants_membership_changelist"),
+        ("Tokens", "key", "admin:tenants_token_changelist"),
     ],
     "Fleet": [
-        ("Clusters", "hub", "federation_cluster_changelist"),
-        ("Nodes", "dns", "federation_node_changelist"),
-        ("GPU models", "memory", "federation_gpumodel_changelist"),
-        ("Links", "cable", "federation_link_changelist"),
-        ("Volumes", "hard_drive", "federation_volume_changelist"),
-        ("Tiers", "layers", "scheduling_tierpolicy_changelist"),
-        ("Workloads", "play_circle", "scheduling_workload_changelist"),
+        ("Federation", "monitoring", "federation"),
+        ("Clusters", "hub", "admin:federation_cluster_changelist"),
+        ("Nodes", "dns", "admin:federation_node_changelist"),
+        ("GPU models", "memory", "admin:federation_gpumodel_changelist"),
+        ("Links", "cable", "admin:federation_link_changelist"),
+        ("Volumes", "hard_drive", "admin:federation_volume_changelist"),
+        ("Maintenance", "construction", "admin:scheduling_maintenance_changelist"),
+    ],
+    "Scheduling": [
+        ("Workloads", "play_circle", "admin:scheduling_workload_changelist"),
+        ("Quotas", "data_usage", "admin:scheduling_quota_changelist"),
+        ("Reservations", "event", "admin:scheduling_reservation_changelist"),
+        ("Tiers", "layers", "admin:scheduling_tierpolicy_changelist"),
+        ("Placement weights", "tune", "admin:scheduling_placementpolicy_changelist"),
     ],
     "Records": [
-        ("Change requests", "approval", "tenants_changerequest_changelist"),
-        ("Audit log", "history", "tenants_auditentry_changelist"),
-        ("Usage ledger", "receipt_long", "tenants_usagerow_changelist"),
+        ("Change requests", "approval", "admin:tenants_changerequest_changelist"),
+        ("Audit log", "history", "admin:tenants_auditentry_changelist"),
+        ("Usage ledger", "receipt_long", "admin:tenants_usagerow_changelist"),
     ],
 }
 
@@ -37,10 +44,7 @@ def navigation(request: HttpRequest) -> list[dict[str, Any]]:
     return [
         {
             "title": group,
-            "items": [
-                {"title": title, "icon": icon, "link": reverse(f"admin:{view}")}
-                for title, icon, view in items
-            ],
+            "items": [{"title": title, "icon": icon, "link": reverse(view)} for title, icon, view in items],
         }
         for group, items in GROUPS.items()
     ]

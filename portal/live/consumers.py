@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from django.template.loader import render_to_string
 from portal.live.door import member_on
 from portal.live.publishing import FLEET, tenant_group
 from portal.pages.fleet_map import fleet_map
+from tenants.access import Actor
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +41,23 @@ class Updates(AsyncJsonWebsocketConsumer):
             if self.sender:
                 self.sender.cancel()
 
+    def viewer(self, scope: Mapping[str, Any]) -> Actor | None:
+        return member_on(scope)
+
+    def groups_of(self, actor: Actor) -> list[str]:
+        return [tenant_group(actor.member_of.pk), *([FLEET] if self.with_map else [])]
+
+    def draw(self, actor: Actor) -> str:
+        if not self.with_map:
+            return ""
+        return render_to_string("pages/dashboard/map.html", {"clusters": fleet_map(actor)})
+
     async def connect(self) -> None:
-        actor = await database_sync_to_async(member_on)(self.scope)
+        actor = await database_sync_to_async(self.viewer)(self.scope)
         if actor is None:
             await self.close(NOT_A_MEMBER)
             return
-        self.groups = [tenant_group(actor.member_of.pk), *([FLEET] if self.with_map else [])]
+        self.groups = self.groups_of(actor)
         for group in self.groups:
             await self.channel_layer.group_add(group, self.channel_name)
         await self.accept()
@@ -63,13 +76,11 @@ class Updates(AsyncJsonWebsocketConsumer):
     @database_sync_to_async
     def _look(self) -> str | None:
         """The map, if this page has one. None once the viewer has lost their role or signed out."""
-        actor = member_on(self.scope)
+        actor = self.viewer(self.scope)
         if actor is None:
             return None
-        if not self.with_map:
-            return ""
         with actor.scope():
-            return render_to_string("pages/dashboard/map.html", {"clusters": fleet_map(actor)})
+            return self.draw(actor)
 
     async def _send_until_closed(self) -> None:
         try:

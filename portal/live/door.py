@@ -14,7 +14,7 @@ from portal.hosts import actor_at, tenant_at
 from tenants.access import Actor
 
 
-def member_on(scope: Mapping[str, Any]) -> Actor | None:
+def _actor_on(scope: Mapping[str, Any]) -> Actor | None:
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     host = headers.get("host", "")
     # Tenants' hosts are one site to a browser, so SameSite would let one's page open another's socket.
@@ -28,4 +28,14 @@ def member_on(scope: Mapping[str, Any]) -> Actor | None:
     request = HttpRequest()
     key = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
-    return actor_at(tenant, get_user(request)) if tenant else None
+    return actor_at(tenant, get_user(request))
+
+
+def member_on(scope: Mapping[str, Any]) -> Actor | None:
+    actor = _actor_on(scope)
+    return actor if actor and actor.tenant else None
+
+
+def staff_on(scope: Mapping[str, Any]) -> Actor | None:
+    actor = _actor_on(scope)
+    return actor if actor and actor.is_staff else None

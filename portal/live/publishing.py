@@ -8,6 +8,7 @@ import time
 log = logging.getLogger(__name__)
 
 FLEET = "fleet"
+STAFF = "staff"  # hears of every change
 PAUSE_SECONDS = 0.2
 PATIENCE_SECONDS = 5
 
@@ -51,6 +52,7 @@ class Publisher:
         assert layer is not None
         for group in groups:
             await layer.group_send(group, {"type": "fleet.changed" if group == FLEET else "tenant.changed"})
+        await layer.group_send(STAFF, {"type": "fleet.changed"})
 
 
 publish = Publisher().publish

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -10,28 +9,16 @@ from django.http import HttpRequest
 from django.utils import timezone
 from unfold.admin import TabularInline
 from unfold.forms import PaginationInlineFormSet
-from unfold.widgets import INPUT_CLASSES
 
 from scheduling.actions.contracts import amend_contract, sign_contract
+from scheduling.admin.moments import MomentField
+from scheduling.models import Commitment
+from scheduling.reading.terms import commitments_in_force
 from tenants.access import Actor
 from tenants.actions.contracts import OWN_FIELDS, Rate, Reserve, Terms, terms_of
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, badge, table, time_column, when
 from tenants.models import Contract, Price, ReservedGpus
-
-
-class MomentField(forms.DateTimeField):
-    input_formats = ["%Y-%m-%d"]  # besides ISO 8601; 01/03/2026 would be a guess
-    default_error_messages = {"invalid": "Write a date or a time, such as 2026-03-01 or 2026-03-01 12:00."}
-
-    def __init__(self, help_text: str) -> None:
-        attrs = {"class": " ".join(INPUT_CLASSES), "placeholder": "YYYY-MM-DD"}
-        super().__init__(help_text=help_text, widget=forms.DateTimeInput(attrs, format="%Y-%m-%d %H:%M:%S"))
-
-    def validate(self, value: datetime | None) -> None:
-        super().validate(value)
-        if value and not 1970 <= value.year <= 9000:
-            raise forms.ValidationError(self.error_messages["invalid"])
 
 
 class ContractForm(ActionForm):
@@ -81,6 +68,11 @@ def _lines(formsets: Sequence[Any]) -> dict[str, Any]:
     return {"reserved": _kept(reserved, Reserve), "prices": _kept(prices, Rate)}
 
 
+def _commitment_row(row: Commitment) -> tuple[object, ...]:
+    home = f", standing in for {row.stands_in_for.cluster}" if row.stands_in_for else ""
+    return f"{row.cluster}{home}", row.gpu_model, row.gpus, when(row.starts), when(row.ends)
+
+
 @admin.register(Contract)
 class ContractAdmin(ActionAdmin):
     form = ContractForm
@@ -91,9 +83,9 @@ class ContractAdmin(ActionAdmin):
     search_fields = ["reference", "tenant__slug", "tenant__name"]
     autocomplete_fields = ["tenant"]
     add_fieldsets = [(None, {"fields": ["tenant", *OWN_FIELDS]})]
-    fields = ["tenant", "status", *OWN_FIELDS, "pinned"]
+    fields = ["tenant", "status", *OWN_FIELDS, "committed", "pinned"]
     fixed_fields = ["tenant"]
-    readonly_fields = ["status", "pinned"]
+    readonly_fields = ["status", "committed", "pinned"]
 
     since = time_column("starts", "starts")
     until = time_column("ends", "ends")
@@ -110,13 +102,15 @@ class ContractAdmin(ActionAdmin):
     def reserves(self, contract: Contract) -> str:
         return ", ".join(map(str, contract.reserved.all())) or NOTHING
 
+    @admin.display(description="reserved now")
+    def committed(self, contract: Contract) -> str:
+        held = sorted(commitments_in_force(timezone.now(), contract=contract).items())
+        return ", ".join(f"{gpus:,} {model} on {cluster}" for (_, cluster, model), gpus in held) or NOTHING
+
     @admin.display(description="commitments")
     def pinned(self, contract: Contract) -> str:
-        held = contract.commitments.select_related("cluster")
-        return table(
-            ["Cluster", "GPU model", "GPUs", "Starts", "Ends"],
-            ((c.cluster, c.gpu_model, c.gpus, when(c.starts), when(c.ends)) for c in held),
-        )
+        held = contract.commitments.select_related("cluster", "stands_in_for__cluster")
+        return table(["Cluster", "GPU model", "GPUs", "Starts", "Ends"], map(_commitment_row, held))
 
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> Contract:
         own = {name: form.cleaned_data[name] for name in OWN_FIELDS}

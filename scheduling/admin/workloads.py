@@ -1,16 +1,20 @@
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils.text import Truncator
+from django.utils.html import format_html
+from django.utils.text import Truncator, capfirst
 
 from scheduling.actions.stopping import cancel_workload
 from scheduling.models import Attempt, Workload
+from scheduling.placement.verdicts import Verdict
 from tenants.access import Actor
 from tenants.admin.base import LongListAdmin
 from tenants.admin.cells import NOTHING, badge, bullets, state_column, table, time_column, when
 from tenants.admin.operations import Operation
 
 REQUEST = ["tier", "gpus", "gpu_model", "nodes", "minutes", "array", "wanted_cluster", "variables", "remarks"]
+PLACEMENT = ["kind", "estimate", "due", "reservation", "failover", "cross_vendor", "state_volume"]
+VERDICT_HEADERS = ["Cluster", "GPU model", "Verdict", "Score (lowest wins)", "Why"]
 ATTEMPT_HEADERS = ["#", "State", "Cluster", "Slurm job", "Nodes", "Started", "Ended", "Outcome"]
 
 
@@ -28,6 +32,18 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
     )
 
 
+def ranked_verdicts(attempt: Attempt) -> list[Verdict]:
+    """The winner, and then the nearest misses."""
+    verdicts = (Verdict(**verdict) for verdict in attempt.verdicts)
+    return sorted(verdicts, key=lambda v: (not v.chosen, not v.fits, v.score is None, v.score))
+
+
+def _verdict_row(verdict: Verdict) -> tuple[object, ...]:
+    outcome = "Chosen" if verdict.chosen else "Fits" if verdict.fits else "Ruled out"
+    score = NOTHING if verdict.score is None else f"{verdict.score:.2f}"
+    return verdict.cluster, verdict.gpu_model or NOTHING, outcome, score, capfirst(verdict.reason)
+
+
 @admin.register(Workload)
 class WorkloadAdmin(LongListAdmin):
     """Shows no variable's value, and so no script either: one can set variables too."""
@@ -43,6 +59,7 @@ class WorkloadAdmin(LongListAdmin):
             {"fields": ["id", "name", "project", "user", "origin", "status", "reason", "cause", "exit_code"]},
         ),
         ("Request", {"fields": REQUEST}),
+        ("Placement", {"fields": PLACEMENT}),
         ("History", {"fields": ["created", "started", "ended", "cancelled_by"]}),
     ]
     change_form_before_template = "admin/moorage/attempts.html"
@@ -52,6 +69,7 @@ class WorkloadAdmin(LongListAdmin):
     created = time_column("created_at", "submitted")
     started = time_column("started_at", "started")
     ended = time_column("ended_at", "ended")
+    estimate = time_column("estimated_start", "estimated start")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Workload]:
         return super().get_queryset(request).defer("submission")  # a script can be 1 MB
@@ -63,11 +81,21 @@ class WorkloadAdmin(LongListAdmin):
         assert isinstance(workload, Workload)
         attempts = workload.attempts.select_related("cluster")
         context["attempts"] = table(ATTEMPT_HEADERS, map(_attempt_row, attempts)) if attempts else "None yet."
+        context["verdicts"] = [
+            (attempt, table(VERDICT_HEADERS, map(_verdict_row, ranked_verdicts(attempt))))
+            for attempt in attempts
+            if attempt.verdicts
+        ]
         return super().render_change_form(request, context, **kwargs)
 
     @admin.display(description="name")
     def title(self, workload: Workload) -> str:
         return Truncator(workload.name).chars(40)
+
+    @admin.display(description="deadline")
+    def due(self, workload: Workload) -> str:
+        moment = when(workload.deadline)
+        return format_html("{} <b>(at risk)</b>", moment) if workload.deadline_at_risk else moment
 
     @admin.display(description="environment variables")
     def variables(self, workload: Workload) -> str:

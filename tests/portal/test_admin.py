@@ -16,19 +16,24 @@ from federation.actions.links import link_between
 from federation.actions.volumes import create_volume, set_volume_grants
 from federation.models import Cluster, GpuModel, Link, Node
 from scheduling.actions.policy import request_policy
-from scheduling.models import ClusterPolicy, TierPolicy
+from scheduling.actions.quotas import override_quota, set_quota
+from scheduling.actions.reserving import book_maintenance, book_reservation
+from scheduling.models import ClusterPolicy, Maintenance, PlacementPolicy, Quota, Reservation, TierPolicy
 from tenants.actions.institutions import affiliate, create_institution
 from tenants.admin.cells import list_url, page_url
 from tenants.models import ChangeRequest, Token, UsageRow, User
+from tests.support.rows import lose
 from tests.support.world import add_cluster
 
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
+WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1}
+OWN_PAGES = ["/admin/", "/admin/fleet/"]
 MARKUP = "<script>alert(1)</script>"
 
 
 def grow(world, number):
     """More rows in every table that the admin lists."""
-    cluster = add_cluster(f"c{number}", {"h100": 1}, policy_approval="manual", last_error=MARKUP)
+    cluster = add_cluster(f"c{number}", {"h100": 1, "a40": 2}, policy_approval="manual", last_error=MARKUP)
     customer = world.customer(f"t{number}", reserved={"h100": 1})
     world.token(customer.member)
     customer.submit(name=MARKUP, cluster="hq")
@@ -44,6 +49,15 @@ def grow(world, number):
         set_volume_grants(world.staff, volume, [customer.project])
         institution = create_institution(world.staff, customer.tenant, "faculty", MARKUP)
         affiliate(world.staff, institution, customer.member.user.email)
+        for holder in (institution, customer.project):
+            quota, _ = set_quota(world.staff, holder, 8, cluster=cluster.name)
+        ends = now + timedelta(hours=1)
+        override_quota(world.staff, quota, 16, ends, MARKUP)
+        Quota.objects.update(used=16)
+        book_maintenance(world.staff, cluster, ends=ends, reason=MARKUP, nodes=f"{cluster}-a40-1")
+        book_reservation(world.staff, customer.project, gpus=8, gpu_model="a40", ends=ends, name=MARKUP)
+        for model in (Maintenance, Reservation):
+            model.objects.update(created_at=now - timedelta(hours=1))
         UsageRow.objects.create(
             key=f"k{number}",
             tenant=customer.tenant,
@@ -63,11 +77,17 @@ def staff(world, client):
     return client
 
 
+def panel(staff, title):
+    return next(each["rows"] for each in staff.get("/admin/").context["panels"] if each["title"] == title)
+
+
 def pages_of(model):
     """Its list, a search, its add page, one row's page, and each operation's question."""
     model_admin = admin.site.get_model_admin(model)
     with scopes_disabled():
-        row = TierPolicy(pk="flexible") if model is TierPolicy else model._default_manager.latest("pk")
+        row = (
+            model(pk=WITHOUT_A_ROW[model]) if model in WITHOUT_A_ROW else model._default_manager.latest("pk")
+        )
     yield from (list_url(model), list_url(model, q="t0 1"), page_url(row))
     if model_admin.has_add_permission(None):
         yield f"{list_url(model)}add/"
@@ -87,7 +107,7 @@ def test_pages_open_with_text_escaped_and_nothing_loaded_from_outside(world, sta
 
 def test_members_are_sent_to_sign_in_from_every_page(world, client):
     client.force_login(grow(world, 0).owner.user)
-    for url in (url for model in MODELS for url in pages_of(model)):
+    for url in (*OWN_PAGES, *(url for model in MODELS for url in pages_of(model))):
         for send in (client.get, client.post):
             assert send(url, HTTP_HOST="localhost").url.startswith("/admin/login/"), url
 
@@ -95,7 +115,7 @@ def test_members_are_sent_to_sign_in_from_every_page(world, client):
 def test_lists_keep_their_query_count_at_ten_times_the_rows(world, staff):
     def counts():
         found = {}
-        for url in ["/admin/", *map(list_url, MODELS)]:
+        for url in [*OWN_PAGES, *map(list_url, MODELS)]:
             with CaptureQueriesContext(connection) as queries:
                 assert staff.get(url).status_code == 200
             found[url] = len(queries)
@@ -119,6 +139,7 @@ def test_tables_that_only_grow_are_never_counted(world, staff):
 def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
     grow(world, 0)
     records = {"auditentry", "usagerow", "changerequest", "workload", "node", "token"}
+    records |= {"reservation", "maintenance"}
     for model in MODELS:
         page = next(url for url in pages_of(model) if url.endswith("/change/"))
         assert staff.post(page.replace("/change/", "/delete/"), {"post": "yes"}).status_code == 403, page
@@ -155,7 +176,7 @@ def test_hashes_are_neither_shown_nor_filtered_on(world, staff):
 def test_the_overview_sets_what_is_sold_against_what_can_be(world, staff):
     world.customer("aurora", reserved={"h100": 20, "a100": 2})
     Node.objects.filter(name="campus-h100-1").update(shared=True)
-    rows = staff.get("/admin/").context["panels"][1]["rows"]
+    rows = panel(staff, "GPUs reserved now")
     assert [row[:4] for row in rows] == [
         ["a100", "2", "8", "6"],
         ["h100", "20", "16", "Oversold by 4"],
@@ -176,3 +197,31 @@ def test_the_overview_lists_waiting_requests_and_recent_failures(world, staff):
     assert "Needs a person" in page
     assert "Failed today" in page
     assert "Failed long ago" not in page
+
+
+def test_the_overview_counts_a_stand_in_once_and_says_what_has_none(world, staff, unscoped):
+    world.customer("aurora", reserved={"h100": 12, "l40s": 2})
+    assert panel(staff, "Needs attention") == []
+    lose("hq")
+    assert [row[:2] for row in panel(staff, "GPUs reserved now")][1] == ["h100", "12"]
+    assert [row[1] for row in panel(staff, "Needs attention")] == [
+        "It has failed over. Work that may not run twice waits for it to come back.",
+        "Its commitment on hq has no stand-in for 4 h100.",
+    ]
+
+
+def test_the_overview_names_full_quotas_and_bookings_that_are_long_unconfirmed(world, staff, unscoped):
+    aurora, now = world.customer("aurora"), timezone.now()
+    for holder, used in ((aurora.project, 4), (aurora.tenant, 3)):
+        Quota.objects.filter(pk=set_quota(world.staff, holder, 4)[0].pk).update(used=used)
+    spent, _ = set_quota(world.staff, aurora.project, 1, per="day")
+    Quota.objects.filter(pk=spent.pk).update(used=9, counted_at=now - timedelta(days=2))
+    for node, minutes, confirmed in (("h100-1", 10, False), ("h100-2", 10, True), ("a100-1", 1, False)):
+        hq, ends = Cluster.objects.get(name="hq"), now + timedelta(hours=1)
+        row = book_maintenance(world.staff, hq, ends=ends, reason="Firmware", nodes=f"hq-{node}")
+        filed = now - timedelta(minutes=minutes)
+        Maintenance.objects.filter(pk=row.pk).update(created_at=filed, in_slurm=confirmed)
+    assert [row[1] for row in panel(staff, "Needs attention")] == [
+        "hq hasn't confirmed it, so its nodes may not be set aside.",
+        "It is at 100%: 4 of 4 GPUs at once.",
+    ]

@@ -5,6 +5,7 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
+from portal.sandbox.seed import STAFF
 from tests.support.browser import Visit, chromium
 
 
@@ -67,3 +68,34 @@ def test_a_member_submits_a_job_watches_it_run_and_finds_it_in_the_export(sandbo
     assert row["meter"] == "gpu_seconds"
     assert int(row["quantity"]) == 2 * int(sandbox.slurm(row["cluster"], *sacct)) > 0
     assert visit.faults == []
+
+
+def test_the_federation_page_follows_work_without_a_reload_and_keeps_what_was_opened(sandbox):
+    token = sandbox.token("researcher@aurora.example", "aurora")
+
+    def place(name):
+        options = ["--project", "imaging", "--command", "true", "--gpus", 1, "--gpu-model", "l40s"]
+        sandbox.json("submit", *options, "--name", name, token=token)
+        return page.locator("#placements details", has_text=name)
+
+    with chromium() as browser:
+        visit = Visit(browser, sandbox.url)
+        page = visit.open("/admin/fleet/")
+        page.get_by_label("Email").fill(STAFF)
+        page.get_by_label("Password").fill(sandbox.info["password"])
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.locator("[data-socket]")).to_have_text("Live")
+        loads = []
+        page.on("request", lambda request: request.is_navigation_request() and loads.append(request.url))
+
+        first = place("placed-first")
+        first.locator("summary").click()
+        page.locator("#tier-flexible summary").click()
+        second = place("placed-second")
+        expect(second).to_contain_text("campus")
+        expect(second.locator("table")).to_be_hidden()
+        expect(first.get_by_role("row", name="hq")).to_be_visible()
+        expect(first.get_by_role("row", name="hq")).to_contain_text("It has no l40s GPUs")
+        expect(page.locator("#tier-flexible")).not_to_have_attribute("open", "")
+        expect(page.locator("#tier-flexible summary")).to_be_focused()
+        assert (loads, visit.faults) == ([], [])

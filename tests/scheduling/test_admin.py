@@ -1,6 +1,8 @@
-"""Each way in which the admin changes contracts, clusters, tiers and workloads."""
+"""Each way in which the admin changes contracts, clusters, tiers, workloads, quotas, bookings and weights."""
 
-from datetime import UTC, datetime
+import re
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -8,12 +10,26 @@ from django.forms import TypedChoiceField
 from django.utils import timezone
 
 from federation.models import Cluster
-from scheduling.models import ClusterPolicy, Commitment, TierPolicy, Workload
-from scheduling.reading.terms import tier_times
+from scheduling.actions.quotas import count_quotas, set_quota
+from scheduling.actions.sharing import share_out
+from scheduling.models import (
+    ClusterPolicy,
+    Commitment,
+    Maintenance,
+    PlacementPolicy,
+    Quota,
+    Reservation,
+    TierPolicy,
+    Workload,
+)
+from scheduling.reading.terms import tier_times, tuning
 from tenants.actions.contracts import Rate, Reserve, terms_of
+from tenants.actions.institutions import create_institution
 from tenants.admin.cells import list_url, page_url
 from tenants.models import AuditEntry, ChangeRequest, Contract, Membership, Tenant
 from tenants.tiers import Tier
+from tests.support.pages import words
+from tests.support.rows import lose, run
 
 pytestmark = pytest.mark.usefixtures("unscoped")
 
@@ -44,6 +60,10 @@ def shown(field):
     if value is None and isinstance(field.field, TypedChoiceField):
         return next(iter(widget.choices))[0]
     return value
+
+
+def in_hours(hours):
+    return f"{timezone.now() + timedelta(hours=hours):%Y-%m-%d %H:%M}"
 
 
 def refusal(response):
@@ -226,3 +246,111 @@ def test_a_waiting_workload_is_cancelled_and_a_finished_one_is_not(world, staff)
     waiting.refresh_from_db()
     assert (waiting.state, waiting.cancelled_by) == ("cancelled", "staff@operator.example")
     assert "has already succeeded" in staff.post(f"{list_url(Workload)}{done.pk}/cancel/").text
+
+
+def test_a_workload_shows_how_it_is_placed_and_each_attempts_verdicts(world, staff):
+    workload = world.customer("aurora").submit(gpu_model="l40s", kind="sweep", deadline="now+2hours")
+    Workload.objects.update(estimated_start=datetime(2080, 1, 2, tzinfo=UTC))
+    page = words(staff.get(page_url(workload)))
+    for text in (
+        "Kind Sweep",
+        "Estimated start 2080-01-02",
+        "(at risk)",
+        "Failover Anywhere",
+        "State volume",
+    ):
+        assert text in page
+    assert re.search(r"Why attempt 1 went to campus .* campus l40s Chosen .* hq - Ruled out", page)
+
+
+def test_a_contract_counts_a_stand_in_once(world, staff):
+    contract = world.customer("aurora", reserved={"h100": 12}).contract
+    lose("hq")
+    page = words(staff.get(page_url(contract)))
+    assert "Reserved now 8 h100 on campus, 4 h100 on hq" in page
+    assert "campus, standing in for hq h100 8" in page
+
+
+def test_a_quota_is_added_changed_and_removed(world, staff):
+    aurora, add = world.customer("aurora"), f"{list_url(Quota)}add/"
+    fields = {"tenant": aurora.tenant.pk, "project": aurora.project.pk, "gpu_model": "h100", "amount": "4"}
+    fields |= {"cluster": Cluster.objects.get(name="hq").pk}
+    assert staff.post(add, fields).status_code == 302
+    quota = Quota.objects.get()
+    assert (quota.title, quota.amount) == ("project main's h100 quota on hq", 4)
+    assert "already such a quota" in refusal(staff.post(add, fields | {"amount": "9"}))
+    assert "whole number" in refusal(staff.post(page_url(quota), {"amount": "1.5"}))
+    staff.post(page_url(quota), {"amount": "6"})
+    assert Quota.objects.get().amount == 6
+    staff.post(add, {"tenant": aurora.tenant.pk, "per": "week", "amount": "10.5"})
+    assert staff.post(f"{list_url(Quota)}{quota.pk}/remove/").url == list_url(Quota)
+    assert Quota.objects.get().title == "the tenant's quota of GPU-hours a week"
+
+
+def test_a_quota_has_one_holder_which_is_its_tenants(world, staff):
+    aurora, nova, add = world.customer("aurora"), world.customer("nova"), f"{list_url(Quota)}add/"
+    faculty = create_institution(world.staff, aurora.tenant, "faculty", "Faculty")
+    fields = {"tenant": aurora.tenant.pk, "amount": "4"}
+    assert "isn't one of" in refusal(staff.post(add, fields | {"project": nova.project.pk}))
+    both = {"project": aurora.project.pk, "institution": faculty.pk}
+    assert "not both" in refusal(staff.post(add, fields | both))
+    assert not Quota.objects.exists()
+
+
+def test_a_quota_is_overridden_for_a_while_and_shows_its_use_warnings_and_shares(world, staff):
+    aurora = world.customer("aurora")
+    quota, _ = set_quota(world.staff, aurora.project, 4, cluster="hq")
+    run(aurora.submit(gpus=4, cluster="hq"))
+    count_quotas(share_out())
+    page, url = words(staff.get(page_url(quota))), f"{list_url(Quota)}{quota.pk}"
+    assert all(text in page for text in ("Used 4 (100%)", "Being given up hq 4 0", "100% of 4"))
+    assert "End override" not in page
+
+    fields = {"amount": "8", "expires_at": in_hours(24), "reason": "A paper is due"}
+    assert "within a year" in staff.post(f"{url}/override/", fields | {"expires_at": "2020-01-01"}).text
+    staff.post(f"{url}/override/", fields)
+    page = words(staff.get(page_url(quota)))
+    assert all(
+        text in page for text in ("8, in place of 4", "Used 4 (50%)", "A paper is due", "End override")
+    )
+    staff.post(f"{url}/stop_override/")
+    assert "Amount in force 4 Used" in words(staff.get(page_url(quota)))
+
+
+def test_a_reservation_is_booked_for_a_project_and_cancelled(world, staff):
+    add = f"{list_url(Reservation)}add/"
+    fields = {"project": world.customer("aurora").project.pk, "gpu_model": "h100", "ends": in_hours(3)}
+    assert "aren't free" in refusal(staff.post(add, fields | {"gpus": "17"}))
+    assert staff.post(add, fields | {"gpus": "9", "starts": in_hours(1)}).status_code == 302
+    row = Reservation.objects.get()
+    assert "16 h100 on hq" in staff.get(list_url(Reservation, state="pending")).text
+    assert "is cancelled" in staff.post(f"{list_url(Reservation)}{row.pk}/cancel/", follow=True).text
+    assert Reservation.objects.get().state == "cancelled"
+    listed = {state: staff.get(list_url(Reservation, state=state)).text for state in ("unfinished", "over")}
+    assert [state for state, page in listed.items() if row.pk in page] == ["over"]
+
+
+def test_maintenance_that_cuts_into_commitments_has_to_be_forced(world, staff):
+    world.customer("aurora", reserved={"h100": 12})
+    add = f"{list_url(Maintenance)}add/"
+    fields = {"cluster": Cluster.objects.get(name="hq").pk, "ends": in_hours(2), "reason": "Firmware"}
+    assert "has no node hq-h100-3" in refusal(staff.post(add, fields | {"nodes": "hq-h100-[1-3]"}))
+    fields |= {"nodes": "hq-h100-[1-2]"}
+    assert "12 h100 short" in refusal(staff.post(add, fields))
+    staff.post(add, fields | {"force": "on"})
+    row = Maintenance.objects.get()
+    assert row.nodes == ["hq-h100-1", "hq-h100-2"]
+    staff.post(f"{list_url(Maintenance)}{row.pk}/cancel/")
+    assert Maintenance.objects.get().state == "cancelled"
+
+
+def test_the_weights_in_force_are_shown_and_only_those_edited_are_stored(staff):
+    url = list_url(PlacementPolicy)
+    fields = as_shown(staff, url)
+    assert fields == asdict(tuning())
+    assert "For the card that costs the tenant less. The default is 2." in staff.get(url).text
+    assert "greater than or equal to 0" in refusal(staff.post(url, fields | {"price": "-1"}))
+    assert "required" in refusal(staff.post(url, fields | {"price": ""}))
+    assert staff.post(url, fields | {"price": "0", "ageing": "2.5"}).url == url
+    assert as_shown(staff, url) == fields | {"price": 0, "ageing": 2.5} == asdict(tuning())
+    assert PlacementPolicy.objects.get().queue_depth is None
