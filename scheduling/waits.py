@@ -1,6 +1,7 @@
 """Why Slurm holds a job back, in a tenant's words."""
 
 FOR_QUOTA = "Waiting for room under a quota."
+FOR_TIER = "Waiting for room under the contract's limit on this tier."
 WAITS = {
     "None": "Waiting for Slurm's next scheduling pass.",
     "Resources": "Waiting for resources to come free.",
@@ -13,7 +14,7 @@ WAITS = {
     "JobArrayTaskLimit": "The array is running as many tasks at once as it allows.",
     "JobHeldUser": "Held by its owner.",
     "JobHeldAdmin": "Held by the cluster's staff.",
-    "QOSGrpBilling": "Waiting for room under the contract's limit on this tier.",
+    "QOSGrpBilling": FOR_TIER,
     "QOSMaxWallDurationPerJobLimit": "Its time limit is longer than its tier allows, so it will never start.",
     "AssocGrpGRES": FOR_QUOTA,
     "AssocGrpJobsLimit": "The tenant is suspended, has no contract in force, or may not use this cluster.",

@@ -128,7 +128,6 @@ class Cluster:
             "slurm_conf": str(self.slurm_conf),
             "partitions_file": str(self.conf.partitions_file),
             "work_root": str(self.conf.work_root),
-            "state_root": str(self.state_root),
             "shared_user": unix_user(),
             "login_environment": False,
         }

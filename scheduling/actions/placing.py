@@ -20,6 +20,7 @@ from scheduling.placement.verdicts import verdicts_of, why_waiting
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.queue import Queue, may_be_recalled
 from scheduling.signals import workloads_changed
+from scheduling.waits import FOR_QUOTA, FOR_TIER
 from tenants.access import Actor
 from tenants.locks import lock_until_commit
 
@@ -27,13 +28,14 @@ SOONER = Actor(rule="waiting work goes to the cluster that can start it first")
 # An estimate is written again only when it has moved by this much, and by a tenth of the wait.
 NOTICEABLE = timedelta(seconds=30)
 Outlook = tuple[str | None, datetime | None]  # why it waits, unless Slurm says that, and until when
+# A workload whose reason has changed since it was read has moved on, and is left alone.
 SHOW_OUTLOOKS = """
 UPDATE scheduling_workload AS w SET reason = COALESCE(o.reason, w.reason), estimated_start = o.starts
-FROM unnest(%s::text[], %s::text[], %s::timestamptz[]) AS o(id, reason, starts)
-WHERE w.id = o.id AND w.id IN (
+FROM unnest(%s::text[], %s::text[], %s::text[], %s::timestamptz[]) AS o(id, was, reason, starts)
+WHERE w.id = o.id AND w.reason = o.was AND w.id IN (
     SELECT id FROM scheduling_workload WHERE id = ANY(%s) AND state IN ('queued', 'unknown')
     FOR NO KEY UPDATE SKIP LOCKED
-) AND (o.reason IS NULL OR w.unplaced)
+)
 """
 
 
@@ -59,6 +61,16 @@ def attempt_for(queue: Queue, decision: Decision, number: int) -> Attempt:
     return attempt
 
 
+def _reason(queue: Queue, decision: Decision) -> str | None:
+    """Slurm doesn't say which limit holds a job, and goes on blaming one that has since been raised."""
+    attempt = queue.attempts.get(decision.job.id)
+    if attempt and not (attempt.reason in (FOR_QUOTA, FOR_TIER) and decision.routes):
+        return None
+    if attempt and decision.chosen:
+        return f"{attempt.reason} This cluster's share of it is too small just now."
+    return why_waiting(decision, queue.fleet.pools)
+
+
 def outlooks(queue: Queue, decisions: Sequence[Decision]) -> dict[str, Outlook]:
     """For the workloads that stay where they are."""
     found: dict[str, Outlook] = {
@@ -66,9 +78,7 @@ def outlooks(queue: Queue, decisions: Sequence[Decision]) -> dict[str, Outlook]:
     }
     for decision in decisions:
         if decision.step == Step.WAIT:
-            placed = decision.job.id in queue.attempts
-            reason = None if placed else why_waiting(decision, queue.fleet.pools)
-            found[decision.job.id] = reason, estimate_of(decision)
+            found[decision.job.id] = _reason(queue, decision), estimate_of(decision)
     return found
 
 
@@ -85,10 +95,12 @@ def _show(queue: Queue, found: dict[str, Outlook]) -> list[Workload]:
     now = queue.fleet.now
     ids = [pk for pk, outlook in found.items() if _differs(queue.workloads[pk], outlook, now)]
     if ids:
+        was, (reasons, starts) = (
+            [queue.workloads[pk].reason for pk in ids],
+            zip(*map(found.__getitem__, ids), strict=True),
+        )
         with connection.cursor() as cursor:
-            cursor.execute(
-                SHOW_OUTLOOKS, [ids, [found[pk][0] for pk in ids], [found[pk][1] for pk in ids], ids]
-            )
+            cursor.execute(SHOW_OUTLOOKS, [ids, was, list(reasons), list(starts), ids])
     return [queue.workloads[pk] for pk in ids]
 
 

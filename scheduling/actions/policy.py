@@ -46,8 +46,8 @@ def request_policy(
 
 @scopes_disabled()
 def refresh_policy(rule: Actor, reason: str, clusters: Iterable[Cluster]) -> None:
-    """For changes that come often. A request that waits for staff will show them without another."""
-    if clusters := list(clusters):
+    """For changes that come often. A cluster that is away, or waits for staff, will get them anyway."""
+    if clusters := [cluster for cluster in clusters if cluster.online]:
         pending = ChangeRequest.objects.filter(
             kind=ChangeRequest.Kind.POLICY, state=ChangeRequest.State.PENDING
         )

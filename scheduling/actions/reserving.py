@@ -13,7 +13,7 @@ from federation.signals import fleet_changed
 from federation.slurm import hostlist
 from scheduling.actions.contracts import CAPACITY_LOCK
 from scheduling.actions.evicting import evict
-from scheduling.actions.policy import request_policy
+from scheduling.actions.policy import refresh_policy, request_policy
 from scheduling.actions.states import LOAN_IS_OVER
 from scheduling.actions.stopping import cancel_all
 from scheduling.models import Attempt, Maintenance, Reservation, Workload
@@ -255,3 +255,7 @@ def police_reservations() -> None:
             cancel_all(OVER, [workload])
         elif owner != workload.project_id and workload.tier != Tier.RECLAIMABLE:
             cancel_all(TRESPASS, [workload])
+    emptied = Reservation.objects.filter(in_slurm=True, cancelled_at__isnull=False, ends__gt=now)
+    for row in emptied.exclude(pk__in=Attempt.objects.filter(ended_at=None).values("reservation")):
+        refresh_policy(OVER, f"Reservation {row} has no work left in it", [row.cluster])
+        emptied.filter(pk=row.pk).update(in_slurm=False)

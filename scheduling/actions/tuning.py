@@ -19,7 +19,11 @@ def set_weights(actor: Actor, **weights: float | None) -> list[str]:
     for name, value in weights.items():
         if value != value:
             raise Refused(f"{name} has to be a number.", name)
-    changed = audit.assign(row, {name: v for name, v in weights.items() if v != getattr(present, name)})
+    for name in (
+        edits := {name: v for name, v in weights.items() if v not in (None, getattr(present, name))}
+    ):
+        setattr(row, name, getattr(present, name))  # so that the log has the default that it replaces
+    changed = audit.assign(row, edits)
     if changed:
         row.save()
         audit.record(actor, "placement.update", row, None, **changed)

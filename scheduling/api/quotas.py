@@ -31,7 +31,8 @@ def _amount(help_text: str = "", **options: Any) -> serializers.DecimalField:
     return serializers.DecimalField(16, 4, coerce_to_string=False, help_text=help_text, **options)
 
 
-class Gpus(serializers.FloatField):
+@extend_schema_field(float)
+class Gpus(serializers.Field[int, float, float, Any]):
     def to_representation(self, units: Any) -> float:
         return units / UNITS_PER_GPU
 

@@ -68,6 +68,7 @@ class _Cycle:
         self.charged: set[str] = set()  # jobs that wait in a cluster's queue, and keep their part of a limit
         # For each limit that holds back jobs in clusters' queues, whether any of those is Moorage's choice
         self.contested: dict[Limit, bool] = {}
+        self.besieged: set[Pool] = set()  # those with a queue that Moorage didn't choose
         self.local: dict[tuple[Need, Owner, Place], list[Route]] = {}
         # Room only shrinks, so a need that found none finds none again unless the job ends by this time.
         self.roomless: dict[tuple[int, int], float] = {}
@@ -121,6 +122,8 @@ class _Cycle:
             self.contested[blocker] = chosen or self.contested.get(blocker, False)
             return
         room.backlog += max(found.gpus, 1) * job.tasks
+        if not chosen:
+            self.besieged.add(pool)
         room.committed += max(found.gpus, 1) * job.tasks * chosen
         # Beside jobs that came straight to Slurm, as much is sent ahead as they queue, or they'd take it all.
         if room.committed and 2 * room.committed >= room.backlog:
@@ -188,6 +191,7 @@ class _Cycle:
         binds = _binds_at_once(job.need)
         # A guarantee is owed now, and its pool's own queue is the only place that can claim it.
         entitled = job.need.tier == Tier.GUARANTEED
+        overdue = overdue or self._outrun(decision)
         if not (binds or entitled or overdue):
             return decision
         if not (binds or entitled or self.uncommitted or any(decision.blockers)):
@@ -208,6 +212,15 @@ class _Cycle:
                 if self.tally.save_up(limit, LEVEL[job.need.tier]):
                     self.stuck.clear()
         return decision
+
+    def _outrun(self, decision: Decision) -> bool:
+        """Where jobs that came straight to Slurm are queuing, room never stays free for a cycle to see."""
+        if not (self.besieged or self.contested):
+            return False
+        return all(
+            limit in self.contested if limit else all(pool in self.besieged for pool, _ in route.options)
+            for route, limit in zip(decision.routes, decision.blockers, strict=True)
+        )
 
     def _commit(self, decision: Decision, routes: list[Route], *, anywhere: bool) -> None:
         job, offers = decision.job, []

@@ -79,6 +79,10 @@ def targets(cap: int, slots: Mapping[K, Slot], claims: Sequence[Claim[K]], *, le
         budget.give(key, live[key].used + served[key])
     for key, slot in live.items():
         budget.give(key, slot.used - budget.given[key])
+    if gathering is not None:
+        # It waits for what it lacks, and doesn't sit meanwhile on what an earlier job could use now.
+        others = sum(max(budget.given[key], slot.used) for key, slot in live.items() if key != gathering)
+        budget.given[gathering] = max(0, min(budget.given[gathering], reach - others))
     # What is idle stays where it is, since each move costs two writes, or goes back to an even spread.
     for key, slot in sorted(live.items(), key=lambda item: -item[1].granted):
         if not (level and any(other.weight for other in live.values())):

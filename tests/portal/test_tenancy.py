@@ -5,6 +5,7 @@ Routes come from the URL resolver and the API's inputs from its schema, so a new
 
 import json
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from urllib.parse import urlencode
 
@@ -13,6 +14,7 @@ from django.apps import apps
 from django.core.cache import cache as redis_cache
 from django.db import connection, transaction
 from django.urls import get_resolver, resolve
+from django.utils import timezone
 from django.utils.regex_helper import normalize
 from django_scopes import scope, scopes_disabled
 from django_scopes.manager import DisabledQuerySet
@@ -22,6 +24,9 @@ from federation.actions.links import link_between
 from federation.actions.volumes import create_volume, set_volume_grants
 from federation.models import Cluster, GpuModel, Node
 from portal.live.routing import routes as socket_routes
+from scheduling.actions.quotas import override_quota, set_quota
+from scheduling.actions.reserving import book_maintenance, book_reservation
+from scheduling.actions.sharing import share_out
 from tenants.actions.institutions import affiliate, create_institution
 from tenants.actions.members import set_role
 from tenants.actions.projects import create_project
@@ -52,7 +57,12 @@ PUBLIC_AT_THE_OPERATOR = PUBLIC | {"home"}
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
 # Their parameters name nothing that belongs to a tenant.
 SHARED_OBJECTS = {"account_reset_password_from_key", *(f"api:cluster-{verb}" for verb in CLUSTER_ROUTES)}
-SHARED_OBJECTS |= {"api:gpu-model-detail", "api:link-detail"}
+SHARED_OBJECTS |= {
+    "api:gpu-model-detail",
+    "api:link-detail",
+    "api:maintenance-detail",
+    "api:maintenance-cancel",
+}
 STAFF_OBJECTS = ("api:request-",)
 
 
@@ -119,11 +129,28 @@ class Scene:
             )
             for volume in (self.volume, public):
                 set_volume_grants(world.staff, volume, [self.project])
+            self.reservation = book_reservation(
+                owner,
+                self.project,
+                gpus=8,
+                gpu_model="l40s",
+                ends=timezone.now() + timedelta(days=2),
+                name=f"{SECRET} booking",
+            )
+            later = timezone.now() + timedelta(days=2)
+            self.quota, _ = set_quota(world.staff, self.project, 16)
+            override_quota(world.staff, self.quota, 32, later, SECRET)
+            share_out()
+            hq = Cluster.objects.get(name="hq")
+            self.maintenance = book_maintenance(
+                world.staff, hq, nodes="hq-a100-1", ends=later, reason="Repairs"
+            )
             self.link = link_between(*Cluster.objects.all())
             self.gpu_model = GpuModel.objects.get_or_create(cluster=self.link.one, name="h100")[0]
             self.change = ChangeRequest.objects.filter(tenant=victim.tenant).first()
         Node.objects.filter(name="hq-h100-2").update(state="draining", reason=f"{SECRET} repair")
         self.identifiers = [victim.slug, self.project.slug, self.workload.pk, self.token.hint]
+        self.identifiers.append(self.reservation.pk)
 
     def victims_rows(self):
         rows = {
@@ -150,9 +177,12 @@ class Scene:
             "gpu-models": self.gpu_model.pk,
             "institutions": self.institution.slug,
             "links": self.link.pk,
+            "maintenance": self.maintenance.pk,
             "members": self.victim.billing.user.email,
             "projects": self.project.slug,
+            "quotas": self.quota.pk,
             "requests": self.change.pk,
+            "reservations": self.reservation.pk,
             "tenants": self.victim.slug,
             "tokens": self.token.pk,
             "volumes": self.volume.name,
@@ -175,7 +205,7 @@ class Scene:
     def harmless_fields(self, customer, method):
         """Enough to get past every form's and serializer's checks, to where tenancy is decided."""
         if method == "GET":  # any more would be a filter, and might hide a leak
-            return {"from": "2020-01-01", "to": "2090-01-01", "format": "csv"}
+            return {"from": "2020-01-01", "to": "2090-01-01", "format": "csv", "ends": "2090-01-01"}
         return {
             "name": "x",
             "slug": "x",
@@ -184,6 +214,11 @@ class Scene:
             "color": "#000000",
             "days": 1,
             "gbps": 1,
+            "gpus": 1,
+            "amount": 1,
+            "expires_at": str(timezone.now() + timedelta(days=1)),
+            "gpu_model": "h100",
+            "cluster": "hq",
             "path": "/x",
             "email": f"viewer@{customer.slug}.example",
             "role": "member",
@@ -206,6 +241,7 @@ class Scene:
             {"project": f"{self.victim.slug}/{self.project.slug}"},
             {"dependency": f"afterok:{self.workload.pk}"},
             {"dependency": f"afterok:{self.workload.slurm_job_id}"},
+            {"reservation": self.reservation.pk},
             {"q": self.workload.pk},
             {"email": self.victim.billing.user.email, "remove": "1"},
         ]
@@ -364,6 +400,8 @@ def test_the_same_requests_reach_the_objects_for_whoever_has_the_right(scene, ro
         changing |= {route.name for answer in answers.values() if answer.changed_the_victim}
     assert shown >= {"workload", "project", "api:workload-detail", "api:contract-detail"}
     assert changing >= {"workload-cancel", "token-revoke", "api:project-member", "api:tenant-detail"}
+    assert "reservation" in shown
+    assert "reservation-cancel" in changing
 
     in_admin = next(route for route in routes if route.name == "admin:scheduling_workload_change")
     assert SECRET in staff.call("GET", scene.url(in_admin), "", "", "").seen
@@ -390,9 +428,13 @@ def test_no_socket_gives_a_stranger_anything_of_a_tenants(committed, scene):
         with socket(url, signed_in(victim.owner), origin=f"http://{intruder.host}") as opened:
             assert not opened.accepted, url
         with socket(url, signed_in(intruder.owner)) as opened:
-            assert opened.accepted != route.names_an_object, url
+            assert opened.accepted != (route.names_an_object or route.admin), url
             sent = str(opened.update()).lower() if opened.accepted else ""
             assert not [mark for mark in (SECRET, *scene.identifiers) if mark in sent], url
         with socket(url, signed_in(victim.owner)) as opened:
-            to_owner += str(opened.update())
+            assert opened.accepted != route.admin, url
+            to_owner += str(opened.update()) if opened.accepted else ""
+        with socket(url, visitor(OPERATOR, scene.world.staff.user)) as opened:
+            assert opened.accepted == route.admin, url
+            assert not route.admin or SECRET in str(opened.update()), url
     assert SECRET in to_owner

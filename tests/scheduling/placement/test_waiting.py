@@ -23,6 +23,12 @@ def test_a_job_is_committed_to_the_cluster_that_frees_first_once_patience_runs_o
     assert outcome(one(BOTH, job(gpus=8, waited=PATIENCE), FULL)) == "commit campus"
 
 
+def test_a_job_does_not_wait_out_its_patience_where_plain_sbatch_would_take_all_the_room():
+    direct = [job(p.place.cluster, queued=Queued(place=p.place, since=NOW, chosen=False)) for p in BOTH]
+    assert outcome(cycle(BOTH, [direct[0], job("ours")], FULL)["ours"]) == "wait"
+    assert outcome(cycle(BOTH, [*direct, job("ours")], FULL)["ours"]).startswith("commit")
+
+
 def test_naming_a_cluster_binds_at_once():
     assert outcome(one(BOTH, job(cluster="hq"), FULL)) == "commit hq"
 

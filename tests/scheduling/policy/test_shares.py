@@ -36,6 +36,12 @@ def test_a_share_grows_only_once_another_has_been_confirmed_and_vacated():
     assert gpus(reshare(8 * GPU, slots | {"a": Slot()}, claims)) == {"a": 0, "b": 8}
 
 
+def test_a_job_that_has_to_gather_keeps_nothing_from_an_earlier_one_that_fits():
+    slots = {"a": slot(49, used=47), "b": slot(16, used=16), "c": slot(15, used=8)}
+    claims = [Claim("c", 8 * GPU), Claim("a", 2 * GPU)]
+    assert gpus(targets(80 * GPU, slots, claims, level=False)) == {"a": 48, "b": 15, "c": 16}
+
+
 def test_a_cluster_that_is_away_keeps_its_share_and_a_job_that_can_never_fit_takes_none():
     slots = {"a": slot(4, frozen=True), "b": slot(2), "c": slot(2)}
     claims = [Claim("b", 6 * GPU), Claim("c", 3 * GPU)]

@@ -85,7 +85,7 @@ def test_a_site_worker_is_cut_off_while_its_jobs_keep_running(lab, acme, setting
 def test_a_controller_is_killed(lab, acme, settings):
     set_weights(lab.staff, patience_seconds=0)
     running = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "running")
-    queued = lab.reach(acme.submit(command="true", gpu_model="h100"), "queued", "resources to come free")
+    queued = lab.reach(acme.submit(command="true", gpu_model="h100"), "queued", "to come free")
     controller = lab.daemons["twin"].controller
     until(
         lambda: (
@@ -113,7 +113,7 @@ def test_a_controller_is_killed(lab, acme, settings):
 def test_a_committed_job_is_pulled_back_when_another_cluster_has_room(lab, acme):
     set_weights(lab.staff, patience_seconds=0)
     lab.reach(acme.submit(gpus=8, gpu_model="h100"), "running")
-    late = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "queued", "resources to come free")
+    late = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "queued", "to come free")
     set_weights(lab.staff, patience_seconds=600)
     reopen_cluster(lab.staff, lab.cluster, "Ready")
     lab.reach(late, "running")

@@ -21,8 +21,8 @@ def test_draining_sends_waiting_work_elsewhere_and_lets_the_rest_finish(lab):
     set_weights(lab.staff, patience_seconds=0)
     cordon_cluster(lab.staff, lab.cluster, "So that everything goes to the other")
     running = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "running")
-    waiting = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "queued", "resources")
-    named = lab.reach(acme.submit(cluster="twin"), "queued", "Waiting behind")
+    waiting = lab.reach(acme.submit(gpus=8, gpu_model="h100"), "queued", "to come free")
+    named = lab.reach(acme.submit(cluster="twin"), "queued", "Waiting")
     lab.job_when(lab.sbatch(acme, "--gres=gpu:a100:1"), "RUNNING")
 
     set_weights(lab.staff, patience_seconds=600)

@@ -71,7 +71,14 @@ def test_windows_to_come_hold_back_only_jobs_that_would_overlap_and_drift_is_rep
         assert lab.job(long).startswith("PENDING")
         lab.reach(acme.submit(reservation=booking.pk), "queued", "reservation to begin")
 
-        lab.run("scontrol", "update", f"res={booking.slurm_name}", "start=now+5hours", "users=root")
+        lab.run(
+            "scontrol",
+            "update",
+            f"res={booking.slurm_name}",
+            "start=now+5hours",
+            "end=now+9hours",
+            "users=root",
+        )
         lab.run("scontrol", "delete", f"res={window.slurm_name}")
         assert [change.split()[0] for change in lab.agree()] == ["Add", "Set"]
         assert lab.agree() == []

@@ -20,7 +20,7 @@ def running(lab, customer, on):
     return sum(int(line.partition("gres/gpu=")[2].split(",")[0]) for line in listed.splitlines())
 
 
-def reaches(lab, customer, most, **wanted):
+def reaches(lab, customer, most, /, **wanted):
     def there():
         found = {name: running(lab, customer, name) for name in wanted}
         assert sum(found.values()) <= most
@@ -65,7 +65,9 @@ def test_a_quota_by_model_holds_for_untyped_jobs_and_leaves_other_models_alone(l
     lab.agree()
     lab.job_when(lab.sbatch(acme, "--partition=mg_a100", "--gres=gpu:8"), "RUNNING")
     lab.sbatch(acme, "--partition=mg_h100", "--gres=gpu:3")
-    untyped, _ = lab.sbatch(acme, "--gres=gpu:2"), reaches(lab, acme, 12, lab=11)
+    reaches(lab, acme, 12, lab=11)
+    untyped = lab.sbatch(acme, "--gres=gpu:2")
+    lab.until(lambda: Share.objects.filter(partition="mg_all").exists(), "what is left of the quota to move")
     lab.job_when(untyped, HELD)
     lab.run("scancel", "--partition=mg_h100")
     lab.until(lambda: lab.job(untyped).startswith("RUNNING"), "the share to move between partitions")
