@@ -29,6 +29,7 @@ class Demands:
     container: bool = False
     local_directory: bool = False  # it works in a folder that is on no known volume
     begins_later: bool = False
+    has_parents: bool = False
     any_dependency: bool = False
     spreads: bool = False  # Slurm may put its GPUs on as many nodes as it likes
 

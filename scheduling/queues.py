@@ -19,6 +19,7 @@ INSPECT_POLICY = "scheduling.inspect_policy"
 MEASURE_LINKS = "scheduling.measure_links"
 PLACE = "scheduling.place"
 READ_OUTPUT = "scheduling.read_output"
+SEND_MAIL = "scheduling.send_mail"
 TICK = "scheduling.tick"
 WATCH_CLUSTER = "scheduling.watch_cluster"
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from celery import shared_task
 from django.conf import settings
+from django.core.cache import cache
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
@@ -17,13 +18,14 @@ from federation.models import Cluster
 from federation.slurm.errors import Rejected, SlurmError
 from scheduling import output, queues
 from scheduling.actions.evicting import clear_quotas_for_guarantees, evict_over_commitment
-from scheduling.actions.failover import leave_lost_clusters, move_commitments
+from scheduling.actions.failover import forget_failovers, leave_lost_clusters
 from scheduling.actions.mailing import mail_endings, mail_warnings
 from scheduling.actions.membership import recall_from_draining_clusters
 from scheduling.actions.placing import place_waiting
 from scheduling.actions.quotas import count_quotas
 from scheduling.actions.reserving import police_reservations
 from scheduling.actions.sharing import share_out
+from scheduling.actions.standing_in import move_commitments
 from scheduling.actions.states import doubt_work_on_silent_clusters
 from scheduling.actions.stopping import cancel_unentitled_work
 from scheduling.models import Attempt
@@ -33,6 +35,18 @@ from tenants.locks import try_lock
 from tenants.models import ChangeRequest
 
 LINK_POLLS = 60
+THOROUGH_SECONDS = 3  # with polls more often than this, only what waits is seen to on each
+HOUSEKEEPING = (
+    age_heartbeats,
+    doubt_work_on_silent_clusters,
+    leave_lost_clusters,
+    forget_failovers,
+    move_commitments,
+    cancel_unentitled_work,
+    police_reservations,
+    evict_over_commitment,
+    recall_from_draining_clusters,
+)
 
 
 @shared_task(name=queues.TICK)
@@ -55,26 +69,40 @@ def tick() -> None:
             queues.send(queues.CONFIRM_SHARES, queues.site(cluster.name), (cluster.name,), soon)
         if cluster.online and watching.due("links", cluster, LINK_POLLS * settings.POLL_SECONDS):
             queues.send(queues.MEASURE_LINKS, queues.site(cluster.name), (cluster.name,), soon)
+    thorough = cache.add("due:sweep", True, THOROUGH_SECONDS)
+    if thorough:
+        queues.send(queues.SEND_MAIL, queues.CONTROL, (), soon)
     with try_lock("sweep") as held:
         if held:
-            sweep()
-    mail_endings()
-    mail_warnings()
+            sweep(thorough=thorough)
 
 
-def sweep() -> None:
-    age_heartbeats()
-    doubt_work_on_silent_clusters()
-    leave_lost_clusters()
-    move_commitments()
-    cancel_unentitled_work()
-    police_reservations()
-    evict_over_commitment()
-    recall_from_draining_clusters()
-    place_waiting()
+def _keep_limits() -> None:
     caps = share_out()
     clear_quotas_for_guarantees(caps)
     count_quotas(caps)
+
+
+def sweep(*, thorough: bool = True) -> None:
+    """Each duty stands alone, so that one that fails doesn't stop the rest for every tenant."""
+    duties = [*(HOUSEKEEPING if thorough else ()), place_waiting]
+    if thorough or Attempt.objects.filter(ended_at=None, waiting__gt=0).exists():
+        duties.append(_keep_limits)
+    failures = []
+    for duty in duties:
+        try:
+            duty()
+        except Exception as error:
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup("The sweep left some duties undone", failures)
+
+
+@shared_task(name=queues.SEND_MAIL)
+@scopes_disabled()
+def send_mail() -> None:
+    mail_endings()
+    mail_warnings()
 
 
 @shared_task(name=queues.PLACE)

@@ -23,6 +23,12 @@ def model_partition(gpu_model: str) -> str:
     return f"{PREFIX}{gpu_model}"
 
 
+def model_of(partition: str) -> str:
+    """Empty unless it is one model's partition."""
+    of_one = owned(partition) and partition not in (ALL_PARTITION, CPU_PARTITION) and "," not in partition
+    return partition.removeprefix(PREFIX) if of_one else ""
+
+
 def reservation_name(window_id: str) -> str:
     return f"{PREFIX}{window_id}"
 

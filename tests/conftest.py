@@ -23,6 +23,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("sandbox"))
         elif item.path.parent.name in ("sandbox", "sbatch"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: "sandbox" not in item.fixturenames)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """An idle sandbox still polls, which would slow the rest of the run."""
+    sandbox = item.funcargs.get("sandbox") if item.funcargs else None
+    result = yield
+    if sandbox and nextitem and "sandbox" not in nextitem.fixturenames:
+        sandbox.control("down")
+    return result
 
 
 @pytest.fixture(scope="session")

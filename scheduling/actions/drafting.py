@@ -137,6 +137,7 @@ class Drafter:
             container=bool(spec.container_image or asked.container_image),
             local_directory=spec.directory.startswith(("/", "~")) and not holder,
             begins_later=bool(option(spec, "begin")),
+            has_parents=bool(spec.dependencies),
             any_dependency=spec.any_dependency,
             spreads=bool(option(spec, "gpus") or option(spec, "gpus-per-task")) and not laid_out,
         )

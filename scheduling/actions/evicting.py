@@ -56,12 +56,13 @@ def evict_over_commitment() -> None:
 
 
 def _in_the_way(caps: Caps, cap: Cap, owed: Attempt) -> dict[int, int]:
-    """The weakest and newest first, the project's own before its neighbours'. None unless it is enough."""
+    """First what can run again, the project's own, the weakest and the newest. None unless it is enough."""
     assert cap.gpus is not None
     now, running = caps.fleet.now, [a for _, a in caps.counted[cap] if a.gpus_held and not a.evicted]
     short = sum(attempt.gpus_held for attempt in running) + owed.gpus - cap.gpus
     weaker = [
         (
+            a.workload.restart == Workload.Restart.NOBODY,
             a.workload.project_id != owed.workload.project_id,
             LEVEL[tier],
             now - a.started_at,

@@ -105,7 +105,9 @@ def recall_from_draining_clusters() -> None:
     if not (ids := list(waiting.values_list("pk", flat=True))):
         return
     attempts = [a for a in states.locked_attempts(ids) if a.ended_at is None and may_be_recalled(a)]
-    queue = Queue(Fleet(timezone.now()), {attempt.workload.project for attempt in attempts}, only=())
+    queue = Queue(
+        Fleet(timezone.now()), {attempt.workload.project for attempt in attempts}, global_queue=False
+    )
     routes, recalled = Routes(queue.fleet.pools), []
     for attempt in attempts:
         job = queue.job_of(attempt.workload)

@@ -27,6 +27,7 @@ from tenants.locks import lock_until_commit
 SOONER = Actor(rule="waiting work goes to the cluster that can start it first")
 # An estimate is written again only when it has moved by this much, and by a tenth of the wait.
 NOTICEABLE = timedelta(seconds=30)
+HORIZON = timedelta(days=3650)
 Outlook = tuple[str | None, datetime | None]  # why it waits, unless Slurm says that, and until when
 # A workload whose reason has changed since it was read has moved on, and is left alone.
 SHOW_OUTLOOKS = """
@@ -44,13 +45,20 @@ def lock_placement() -> None:
     lock_until_commit("placement")
 
 
+def _in_sight(starts: float | None) -> datetime | None:
+    if starts is None or starts > (timezone.now() + HORIZON).timestamp():
+        return None
+    return datetime.fromtimestamp(round(starts), UTC)
+
+
 def estimate_of(decision: Decision) -> datetime | None:
-    return None if decision.starts is None else datetime.fromtimestamp(round(decision.starts), UTC)
+    return _in_sight(decision.starts)
 
 
 def _after(parent: Workload | None, now: datetime) -> datetime | None:
-    starts = parent and (parent.started_at or parent.estimated_start)
-    return max(now, starts + timedelta(minutes=parent.minutes or 0)) if parent and starts else None
+    if parent and (starts := parent.started_at or parent.estimated_start):
+        return _in_sight(max(now.timestamp(), starts.timestamp() + 60 * (parent.minutes or 0)))
+    return None
 
 
 def attempt_for(queue: Queue, decision: Decision, number: int) -> Attempt:
@@ -64,6 +72,10 @@ def attempt_for(queue: Queue, decision: Decision, number: int) -> Attempt:
 def _reason(queue: Queue, decision: Decision) -> str | None:
     """Slurm doesn't say which limit holds a job, and goes on blaming one that has since been raised."""
     attempt = queue.attempts.get(decision.job.id)
+    if attempt and (cluster := queue.fleet.clusters[queue.fleet.names[attempt.cluster_id]]).given_up_at:
+        return (
+            f"{cluster} is lost, and it can't start elsewhere yet. {why_waiting(decision, queue.fleet.pools)}"
+        )
     if attempt and not (attempt.reason in (FOR_QUOTA, FOR_TIER) and decision.routes):
         return None
     if attempt and decision.chosen:

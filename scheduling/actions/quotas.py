@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from federation.actions.clusters import find_cluster
+from federation.catalogue import recognise
 from scheduling.actions.policy import refresh_policy
 from scheduling.actions.sharing import SHARES_LOCK
 from scheduling.models import Period, Quota, QuotaOverride, QuotaWarning
@@ -84,6 +85,10 @@ def set_quota(
     if per not in ("", *Period.values):
         raise Refused(f"There is no period {per[:40]!r}. The periods are: {', '.join(Period.values)}.", "per")
     audit.assign(quota, {"per": per, "gpu_model": gpu_model.lower()})
+    fleet = Fleet(timezone.now())
+    if quota.gpu_model and not (recognise(quota.gpu_model) or fleet.aliases(quota.gpu_model)):
+        models = ", ".join(sorted({pool.place.gpu_model for pool in fleet.pools} - {""}))
+        raise Refused(f"No cluster has {quota.gpu_model} GPUs. The models are: {models}.", "gpu_model")
     quota = Quota.objects.filter(**kind, per=per, gpu_model=quota.gpu_model).first() or quota
     if changed := _assign_amount(quota, per, amount):
         quota.counted_at = quota.counted_at and min(quota.counted_at, timezone.now() - _between_counts())

@@ -56,11 +56,7 @@ def update(row: Workload | Attempt, **values: object) -> bool:
 def _progress(attempt: Attempt) -> dict[str, object]:
     progress: dict[str, object] = {"slurm_job_id": attempt.slurm_job_id}
     if attempt.started_at:
-        progress |= {
-            "ran_on_id": attempt.cluster_id,
-            "ran_on_model": attempt.gpu_model,
-            "failing_over": False,
-        }
+        progress |= {"ran_on_id": attempt.cluster_id, "ran_on_model": attempt.gpu_model}
         progress |= {"started_at": attempt.workload.started_at or attempt.started_at}
     return progress | ({"estimated_start": None} if attempt.state == Attempt.State.RUNNING else {})
 

@@ -64,8 +64,9 @@ def submit_workloads(actor: Actor, orders: Sequence[Order]) -> list[Workload]:
     by_key = _earlier(actor, orders)
     with scopes_disabled():
         # Behind a long queue, only what binds at once is placed here, and the rest by the worker's cycle.
-        crowded = Workload.objects.filter(unplaced=True).order_by()[LONG_QUEUE:].exists()
-        queue = Queue(Fleet(timezone.now()), projects, only=() if crowded else None)
+        ahead = len(Workload.objects.filter(unplaced=True).order_by().values("pk")[: LONG_QUEUE + 1])
+        crowded = ahead > LONG_QUEUE
+        queue = Queue(Fleet(timezone.now()), projects, global_queue=0 < ahead <= LONG_QUEUE)
     drafter, workloads, drafts = Drafter(actor, queue), [], []
     for position, order in enumerate(orders, 1):
         try:

@@ -586,9 +586,7 @@ class Migration(migrations.Migration):
                 ("ran_on_model", models.CharField(blank=True, max_length=60)),
                 (
                     "failing_over",
-                    models.BooleanField(
-                        default=False, help_text="It has left a lost cluster, and not run yet."
-                    ),
+                    models.BooleanField(default=False, help_text="It has left a cluster that is still lost."),
                 ),
                 ("estimated_start", models.DateTimeField(blank=True, null=True)),
                 (

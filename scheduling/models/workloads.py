@@ -95,9 +95,7 @@ class Workload(models.Model):
     state_volume = models.ForeignKey(Volume, models.PROTECT, null=True, blank=True, related_name="+")
     ran_on = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
     ran_on_model = models.CharField(max_length=60, blank=True)
-    failing_over = models.BooleanField(
-        default=False, help_text="It has left a lost cluster, and not run yet."
-    )
+    failing_over = models.BooleanField(default=False, help_text="It has left a cluster that is still lost.")
     estimated_start = models.DateTimeField(null=True, blank=True)
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED)

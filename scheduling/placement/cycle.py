@@ -152,6 +152,12 @@ class _Cycle:
         assert job.queued is not None
         decision = Decision(job, self._local_routes(job, job.queued.place))
         if offers := self._offers(decision, even_closed=True):
+            if (
+                job.queued.declined
+                and not job.queued.chosen
+                and not min(offers, key=itemgetter(0)).score.preempts
+            ):
+                return decision  # it wants something that we can't see, such as one node, so the room is free
             self._start(decision, offers, Step.WAIT)
             self.charged.add(job.id)
         elif decision.routes:

@@ -163,6 +163,7 @@ class Queued:
     since: float
     movable: bool = False  # it can be taken back
     chosen: bool = True  # Moorage chose the cluster, and not the job's owner
+    declined: bool = False  # Slurm has looked at it, and found no nodes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Where a workload may go next, from its request, its project and what has happened to it."""
 
+from federation.catalogue import recognise
 from scheduling.demands import Demands
 from scheduling.models import Workload
 from scheduling.placement.snapshot import Need
@@ -40,7 +41,7 @@ class Needs:
         if not workload.cross_vendor:
             return model, card.vendor, memory
         return (
-            ("", "", max(memory, card.memory_gb if model else 0))
+            ("", "", max(memory, (recognise(model) or card).memory_gb if model else 0))
             if workload.failing_over
             else (model, vendor, memory)
         )

@@ -37,7 +37,9 @@ class Owners:
             pk: [Limit(name="the contract's burst ceiling", gpus=standing.burst, tier=Tier.FLEXIBLE)]
             for pk, standing in self.standings.items()
         }
-        for (tenant, cluster, model), gpus in commitments_in_force(now, contract__tenant__in=tenants).items():
+        # What a commitment has lent to a stand-in comes back, so it doesn't make a request impossible.
+        committed = commitments_in_force(now, net=False, contract__tenant__in=tenants)
+        for (tenant, cluster, model), gpus in committed.items():
             name = f"the contract's {model} commitment on {cluster}"
             limit = Limit(name=name, gpus=gpus, tier=Tier.GUARANTEED, cluster=cluster, gpu_model=model)
             self._tiers[tenant].append(limit)

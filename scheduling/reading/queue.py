@@ -6,7 +6,7 @@ from copy import copy
 from datetime import timedelta
 
 from django.core.cache import cache
-from django.db.models import F, Q, Sum, Value
+from django.db.models import F, Sum, Value
 from django.db.models.functions import Greatest
 from redis import RedisError
 
@@ -19,6 +19,7 @@ from scheduling.reading.fleet import Fleet
 from scheduling.reading.needs import Needs
 from scheduling.reading.owners import Owners
 from scheduling.reading.terms import tuning
+from scheduling.waits import FOR_QUOTA, FOR_TIER, WAITS
 from tenants.billing.usage import Seconds
 from tenants.models import Project
 from tenants.tiers import Tier
@@ -26,6 +27,7 @@ from tenants.tiers import Tier
 RECENTLY = timedelta(days=7)
 RECOUNT_SECONDS = 300
 NO_TIME_LIMIT = 365 * 24 * 60
+UNTRIED = (WAITS["None"], FOR_QUOTA, FOR_TIER)
 BULKY = ("submission", "notes")
 
 
@@ -61,14 +63,14 @@ def may_be_recalled(attempt: Attempt) -> bool:
 
 
 class Queue:
-    """Read it outside any scope. With `only`, the rest of the global queue is left out."""
+    """Read it outside any scope. Without `global_queue`, it has only the work that is on clusters."""
 
     def __init__(
-        self, fleet: Fleet, projects: Collection[Project] = (), only: Collection[str] | None = None
+        self, fleet: Fleet, projects: Collection[Project] = (), *, global_queue: bool = True
     ) -> None:
         self.fleet, self.needs = fleet, Needs(fleet)
-        unplaced = Workload.objects.filter(unplaced=True).defer(*BULKY).order_by()
-        self.workloads = {w.pk: w for w in (unplaced if only is None else unplaced.filter(pk__in=only))}
+        unplaced = Workload.objects.filter(unplaced=True).defer(*BULKY).order_by() if global_queue else ()
+        self.workloads = {workload.pk: workload for workload in unplaced}
         open_attempts = Attempt.objects.filter(ended_at=None, cluster__in=fleet.names).select_related(
             "workload"
         )
@@ -96,10 +98,14 @@ class Queue:
                 self.add(workload, self._dependencies.get(workload.pk, ()))
 
     def _read_dependencies(self) -> None:
-        if not self.workloads:
+        children = [
+            pk for pk, w in self.workloads.items() if w.demands.get("has_parents") and not w.started_at
+        ]
+        if not children:
             return
-        waits = Q(workload__ended_at=None, workload__started_at=None)
-        rows = WorkloadDependency.objects.filter(waits).select_related("parent").order_by("id")
+        rows = (
+            WorkloadDependency.objects.filter(workload__in=children).select_related("parent").order_by("id")
+        )
         for row in rows.defer(*(f"parent__{name}" for name in BULKY)):
             self._dependencies[row.workload_id].append(row)
 
@@ -173,6 +179,7 @@ class Queue:
                 # Sent again, a job with a --begin of "now+1hour" would wait another hour.
                 movable=may_be_recalled(attempt) and not workload.demands.get("begins_later"),
                 chosen=workload.origin == Workload.Origin.MOORAGE and not named,
+                declined=attempt.reason not in UNTRIED and attempt.slurm_job_id is not None,
             )
             self._waiting.append(self.job_of(workload, queued=queued, tasks=attempt.waiting))
 

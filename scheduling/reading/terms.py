@@ -32,15 +32,17 @@ def tuning() -> Tuning:
     return Tuning(**{name: value for name, value in edited.items() if value is not None})
 
 
-def commitments_in_force(now: datetime, **which: object) -> Counter[tuple[int, str, str]]:
-    """GPUs by tenant, cluster and model. What a stand-in has, the commitment that it stands in for lacks."""
+def commitments_in_force(
+    now: datetime, *, net: bool = True, **which: object
+) -> Counter[tuple[int, str, str]]:
+    """GPUs by tenant, cluster and model. If `net`, a commitment lacks what its stand-ins have."""
     committed: Counter[tuple[int, str, str]] = Counter()
     rows = Commitment.objects.filter(starts__lte=now, ends__gt=now, **which).values_list(
         "contract__tenant", "cluster__name", "gpu_model", "gpus", "stands_in_for__cluster__name"
     )
     for tenant, cluster, model, gpus, home in rows:
         committed[tenant, cluster, model] += gpus
-        if home:
+        if home and net:
             committed[tenant, home, model] -= gpus
     return +committed
 

@@ -81,9 +81,7 @@ def _adopt(cluster: Cluster, job: Job) -> Attempt | None:
     project = Project.objects.select_related("tenant").filter(tenant__slug=tenant, slug=slug).first()
     if project is None:
         return None
-    model = job.gpu_model.lower()
-    if job.partition not in (slurm_names.ALL_PARTITION, slurm_names.CPU_PARTITION):
-        model = job.partition.removeprefix(slurm_names.PREFIX) if slurm_names.owned(job.partition) else model
+    model = slurm_names.model_of(job.partition) or job.gpu_model.lower()
     workload = Workload.objects.create(
         project=project,
         user=User.objects.filter(unix_name=job.user).first() if job.user else None,

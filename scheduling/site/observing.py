@@ -14,6 +14,7 @@ from tenants import slurm_names
 # How long an ended job waits for its accounting record, so that a finished workload has all its usage.
 ACCOUNTING_PATIENCE = timedelta(seconds=10)
 LAUNCH_FAILED = 53  # what Slurm records in place of a signal
+NOTHING_HELD: dict[str, object] = {"held": {}, "gpus_held": 0, "units_held": 0, "waiting": 0}
 NOT_LISTED = "The cluster doesn't list this job, and has no record of its end."
 
 ENDINGS: dict[JobState, tuple[str, str]] = {
@@ -75,6 +76,7 @@ def _demand(attempt: Attempt, live: Sequence[Job], running: int) -> dict[str, ob
         "gpus": job.gpus or attempt.gpus,
         "units": _units(job) or attempt.units,
         "partition": job.partition[:100],
+        "gpu_model": slurm_names.model_of(job.partition)[:60] or attempt.gpu_model,
         "reservation": job.reservation.removeprefix(slurm_names.PREFIX) if ours else "",
     }
 
@@ -147,11 +149,11 @@ def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: dat
         # Twice unlisted, and nobody wants it: there is no other way out for a job that Slurm has lost.
         return Observation(None, NOT_LISTED, Cause.CANCELLED)
     if not jobs:
-        return Observation(Attempt.State.UNKNOWN, NOT_LISTED)
+        return Observation(Attempt.State.UNKNOWN, NOT_LISTED, details=NOTHING_HELD)
     # The controller forgets an array's early tasks, so only accounting can say how the whole went.
     if jobs[0].array_id is None and now - (jobs[0].ended or now) > ACCOUNTING_PATIENCE:
         return _ended(attempt, jobs, now)
-    released = _common(attempt, jobs) | {"held": {}, "gpus_held": 0, "units_held": 0, "waiting": 0}
+    released = _common(attempt, jobs) | NOTHING_HELD
     return Observation(
         Attempt.State(attempt.state), "It has ended, and its accounting is awaited.", details=released
     )

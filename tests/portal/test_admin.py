@@ -200,7 +200,7 @@ def test_the_overview_lists_waiting_requests_and_recent_failures(world, staff):
 
 
 def test_the_overview_counts_a_stand_in_once_and_says_what_has_none(world, staff, unscoped):
-    world.customer("aurora", reserved={"h100": 12, "l40s": 2})
+    world.customer("aurora", reserved={"h100": 12, "l40s": 2}).submit(gpus=8, tier="guaranteed")
     assert panel(staff, "Needs attention") == []
     lose("hq")
     assert [row[:2] for row in panel(staff, "GPUs reserved now")][1] == ["h100", "12"]

@@ -12,7 +12,7 @@ from federation.models import Cluster
 from scheduling import tasks
 from scheduling.actions.sharing import share_out
 from scheduling.actions.stopping import cancel_workload
-from scheduling.models import Attempt, Share
+from scheduling.models import Attempt, Commitment, Share
 from scheduling.reading.terms import committed_gpus
 from scheduling.site.sending import launch_of
 from tenants.models import AuditEntry
@@ -67,7 +67,11 @@ def test_work_crosses_vendors_only_if_its_owner_opted_in(acme):
     loyal, willing = run(on_hq(acme)), run(on_hq(acme, gpu_model="h100", cross_vendor=True))
     lose("hq")
     assert (where(loyal)[0], where(willing)) == ("hq", ("standby", "mi300x"))
-    assert (fresh(loyal).state, "as soon as there is room" in loyal.reason) == ("unknown", True)
+    assert (fresh(loyal).state, "can't start elsewhere yet" in loyal.reason) == ("unknown", True)
+
+    end(run(willing), "preempted")
+    tasks.sweep()
+    assert where(willing) == ("standby", "mi300x")
 
     come_back("hq")
     assert loyal.attempts.get().ended_at is None, "With nowhere to go, it was never superseded"
@@ -140,7 +144,10 @@ def test_a_silent_cluster_keeps_its_share_until_it_is_lost_and_handing_it_on_is_
     assert AuditEntry.objects.get(action="share.handed_on").details == {"gpus": before["hq"] / 1000}
 
 
-def test_a_commitment_moves_with_a_failover_and_goes_home_as_its_work_ends(acme):
+def test_a_commitment_follows_its_work_off_a_lost_cluster_and_goes_home_as_that_ends(world, acme):
+    idle = world.customer("idle", reserved={"h100": 4})
+    Commitment.objects.update(cluster=Cluster.objects.get(name="hq"))
+
     def committed():
         return {cluster: gpus for (cluster, _), gpus in committed_gpus(acme.tenant, timezone.now()).items()}
 
@@ -149,8 +156,14 @@ def test_a_commitment_moves_with_a_failover_and_goes_home_as_its_work_ends(acme)
     )
     lose("hq")
     tasks.sweep()
-    assert committed() == {"hq": 2, "standby": 8, "campus": 2}
+    assert committed() == {"hq": 6, "standby": 6}
     assert run(moved).cluster.name == "standby"
+    assert committed_gpus(idle.tenant, timezone.now()) == {("hq", "h100"): 4}
+    new, too_much = (acme.submit(gpus=4, tier="guaranteed") for _ in range(2))
+    tasks.sweep()
+    assert (where(new), where(too_much)) == (("campus", "h100"), None)
+    for workload in (new, too_much):
+        cancel_workload(acme.member, workload)
 
     come_back("hq")
     assert committed() == {"hq": 6, "standby": 6}

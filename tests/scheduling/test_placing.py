@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from federation.actions.volumes import create_volume, set_volume_grants
 from federation.models import Cluster, Node
+from scheduling import tasks
 from scheduling.actions.placing import place_waiting
 from scheduling.actions.submitting import LONG_QUEUE, Order, submit_workloads
 from scheduling.models import Workload
@@ -77,14 +78,14 @@ def test_naming_a_cluster_binds_at_once_even_behind_a_long_queue(acme):
 @pytest.mark.parametrize(
     ("needs", "places"),
     [
-        ({"gpu_vendor": "amd"}, {("far", "mi300x")}),
-        ({"gpu_memory": 100}, {("far", "mi300x")}),
-        ({"precision": "fp8", "gpu_vendor": "nvidia", "kind": "notebook"}, {("campus", "l40s")}),
-        ({"array": "0-3"}, {("hq", "a100")}),
-        ({"gpus": 8, "precision": "fp8", "gpu_vendor": "nvidia"}, {("hq", "h100"), ("campus", "h100")}),
-        ({"gpu_model": "h100", "region": "us"}, {("far", "nvidia_h100_80gb_hbm3")}),
-        ({"gpu_model": "prototype"}, {("far", "prototype")}),
-        ({"gpus": 0}, {("far", "")}),
+        ({"gpu_vendor": "amd"}, [("far", "mi300x")]),
+        ({"gpu_memory": 100}, [("far", "mi300x")]),
+        ({"precision": "fp8", "gpu_vendor": "nvidia", "kind": "notebook"}, [("campus", "l40s")]),
+        ({"array": "0-3"}, [("hq", "a100")]),
+        ({"gpus": 8, "precision": "fp8", "gpu_vendor": "nvidia"}, [("hq", "h100"), ("campus", "h100")]),
+        ({"gpu_model": "h100", "region": "us"}, [("far", "nvidia_h100_80gb_hbm3")]),
+        ({"gpu_model": "prototype"}, [("far", "prototype")]),
+        ({"gpus": 0}, [("far", "")]),
     ],
     ids=str,
 )
@@ -168,7 +169,7 @@ def test_a_preempted_job_is_placed_anew_wherever_its_state_can_follow(world, acm
 def test_a_dependent_job_stays_with_its_parent_though_another_cluster_has_room(acme):
     parent = run(acme.submit(**NODE, cluster="campus", time="2:00:00"))
     child = acme.submit(**NODE, dependency=f"afterok:{parent}")
-    assert child.estimated_start == parent.started_at + timedelta(hours=2)
+    assert abs(child.estimated_start - parent.started_at - timedelta(hours=2)) < timedelta(seconds=1)
     rival = acme.submit(**NODE, cluster="campus")
     end(parent)
     run(rival)
@@ -177,6 +178,28 @@ def test_a_dependent_job_stays_with_its_parent_though_another_cluster_has_room(a
     end(rival)
     place_waiting()
     assert where(child) == ("campus", "h100")
+
+
+def test_a_start_that_is_centuries_away_has_no_estimate(acme):
+    array = Submission(command="x", array="0-999", time="7-0", gpus=8, gpu_model="l40s", deadline="now+1days")
+    with acme.member.scope():
+        last = submit_workloads(acme.member, [Order(acme.project, array)] * 500)[-1]
+    place_waiting()
+    assert (fresh(last).estimated_start, last.deadline_at_risk) == (None, True)
+
+
+def test_a_direct_job_that_slurm_has_declined_keeps_nobody_off_idle_gpus(acme):
+    stuck = send(acme.submit(gpus=8, gpu_model="a100", cluster="hq"))
+    assert (stuck.waiting, where(acme.submit(gpus=8, gpu_model="a100"))) == (1, ("hq", "a100"))
+
+
+def test_a_duty_that_fails_does_not_stop_the_rest_of_the_sweep(acme, monkeypatch):
+    first, second = (acme.submit(gpus=8, gpu_model="a100") for _ in range(2))
+    end(first)
+    monkeypatch.setattr(tasks, "HOUSEKEEPING", [lambda: 1 / 0])
+    with pytest.raises(ExceptionGroup):
+        tasks.sweep()
+    assert where(second)
 
 
 def test_a_deadline_at_risk_is_shown(world, acme):

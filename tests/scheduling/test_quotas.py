@@ -145,6 +145,7 @@ def test_shares_sum_to_the_quota_and_to_the_ceiling(world, acme):
         ("{gpu_hours: 1, per: moon}", "Line 7: There is no period 'moon'"),
         ("{gpus: 1.5}", "Line 7: gpus is '1.5'"),
         ("{gpus: 1, cluster: moon}", "Line 7: There is no cluster 'moon'"),
+        ("{gpus: 1, gpu_model: h1000}", "Line 7: No cluster has h1000 GPUs"),
         ("{gpu: 1}", "Line 7: unknown key 'gpu'"),
         ("{gpus: 5}", "Line 7: .* is already given on line 6"),
     ],

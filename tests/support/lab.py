@@ -15,8 +15,10 @@ from federation.models import Cluster
 from scheduling import tasks
 from scheduling.actions.policy import set_tier_times
 from scheduling.site.applying import apply_requests, inspect_policy
+from scheduling.site.confirming import shrinking
 from scheduling.site.watching import watch_cluster
 from tenants import slurm_names
+from tenants.actions.requests import due_requests
 from tenants.models import ChangeRequest
 from tenants.tiers import Tier
 from tests.support import stack
@@ -63,8 +65,14 @@ class Lab(World):
     def join(self, name):
         self.set_access(name)
         cluster = join_cluster(self.staff, name)
+
+        def answers():
+            cache.clear()
+            watch_cluster(cluster)
+            return cluster.online and not cluster.nodes.exclude(state="up").exists()
+
         until(
-            lambda: watch_cluster(cluster) or cluster.online,
+            answers,
             f"{name} to answer",
             explain=lambda: cluster.last_error,
         )
@@ -101,17 +109,20 @@ class Lab(World):
 
     def step(self):
         """One round of every worker's duties, with no pauses between them."""
-        cache.clear()
+        ids = Cluster.objects.values_list("pk", flat=True)
+        cache.delete_many([f"{pause}:{pk}" for pk in ids for pause in ("rest", "due:nodes", "due:meter")])
         ChangeRequest.objects.filter(state="approved").update(not_before=timezone.now())
         for cluster in Cluster.objects.all():
-            for kind in ChangeRequest.Kind:
+            asked = set(due_requests(cluster.name, ChangeRequest.Kind.values).values_list("kind", flat=True))
+            for kind in filter(asked.__contains__, ChangeRequest.Kind):
                 apply_requests(cluster, kind)
             watch_cluster(cluster)
-            inspect_policy(cluster, only_shares=True)
+            if shrinking().filter(cluster=cluster).exists():
+                inspect_policy(cluster, only_shares=True)
         tasks.sweep()
 
     def until(self, condition, what, explain=lambda: ""):
-        return until(lambda: self.step() or condition(), what, explain=explain, pause=0.1)
+        return until(lambda: self.step() or condition(), what, explain=explain, pause=0.3)
 
     def reach(self, workload, state, reason=""):
         def arrived():

@@ -22,7 +22,7 @@ def where(workload):
     return attempt and (attempt.cluster.name, attempt.gpu_model)
 
 
-def only_on(cluster, customer, **fields):
+def only_on(cluster, customer, /, **fields):
     """Submit it while only one cluster takes work, so that it goes there without naming it."""
     Cluster.objects.exclude(name=cluster).update(membership="cordoned")
     workload = customer.submit(**fields)

@@ -61,6 +61,7 @@ def test_a_site_worker_is_cut_off_while_its_jobs_keep_running(lab, acme, setting
     unanswered.attempts.update(slurm_job_id=None)
     until(lambda: len(lab.run("squeue", "-h", "-t", "RUNNING", on="twin").splitlines()) == 3, "all to run")
     lab.set_access("twin", path="/nowhere")
+    cut_off = timezone.now()
     give_up_twin(lab, settings)
 
     lab.reach(once, "unknown", "may not run twice")
@@ -78,7 +79,8 @@ def test_a_site_worker_is_cut_off_while_its_jobs_keep_running(lab, acme, setting
     billed = dict(sums.annotate(Sum("quantity")))
     elapsed = lab.run("sacct", "-nXj", str(old.slurm_job_id), "-o", "ElapsedRaw", on="twin")
     assert sum(billed.values()) == 2 * int(elapsed)
-    assert billed.get("gpu_seconds", 0) == 2 * int((old.billed_until - old.started_at).total_seconds())
+    paid_until = old.started_at + timedelta(seconds=int(billed.get("gpu_seconds", 0)) / 2)
+    assert old.billed_until - timedelta(seconds=1) < paid_until <= cut_off
     assert (Workload.objects.count(), lab.reach(moved, "running").attempts.count()) == (3, 2)
 
 

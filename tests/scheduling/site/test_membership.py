@@ -68,7 +68,7 @@ def test_removal_takes_moorages_policy_off_that_cluster_alone_and_it_can_join_ag
     )
     assert "mg_" not in left + Path(lab.daemons["twin"].access["partitions_file"]).read_text()
     assert "mg_twin" not in lab.sacctmgr("show", "qos", "format=Name")
-    assert lab.agree() == []
+    assert lab.agree() == [f"Set QOS {lab.qos(acme, 'flexible')}: Flags=DenyOnLimit GrpTRES=billing=8000"]
     assert UsageRow.objects.get(workload=workload.pk).cluster == "twin"
 
     assert lab.join("twin").pk == twin.pk

@@ -26,7 +26,7 @@ def test_a_guaranteed_job_that_follows_another_is_not_taken_to_be_over_the_commi
     world, unscoped, ending
 ):
     acme = world.customer("acme", reserved={"h100": 8})
-    first, second = (acme.submit(gpus=8, tier="guaranteed") for _ in range(2))
+    first, second = (acme.submit(gpus=8, tier="guaranteed", cluster="hq") for _ in range(2))
     show(first, JobState.RUNNING)
     assert (show(first, ending), show(second, JobState.RUNNING)) == ("running", "running")
     evict_over_commitment()

@@ -159,7 +159,7 @@ def test_an_association_waits_for_its_unix_account_and_says_so(lab, own_accounts
 def test_a_removed_members_running_work_finishes_and_nothing_new_starts(lab):
     acme = lab.customer(burst=1)
     running = lab.reach(acme.submit(), "running")
-    waiting = lab.reach(acme.submit(), "queued", "all that its contract allows")
+    waiting = lab.reach(acme.submit(cluster="lab"), "queued", "burst ceiling of 1 GPU")
     for actor in (acme.member, acme.admin):
         remove_member(lab.staff, acme.project, actor.user.email)
 
