@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from django.conf import settings as django_settings
 from django.core.cache import cache
@@ -24,6 +26,7 @@ def pytest_collection_modifyitems(items):
         elif item.path.parent.name in ("sandbox", "sbatch"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: "sandbox" not in item.fixturenames)
+    gc.freeze()  # what is loaded by now stays, so no collection need walk it again
 
 
 @pytest.hookimpl(wrapper=True)

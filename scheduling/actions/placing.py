@@ -1,7 +1,7 @@
 """Running a cycle of the global scheduler, and carrying out what it decides."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 from django.db import connection, transaction
@@ -27,6 +27,7 @@ from tenants.locks import lock_until_commit
 SOONER = Actor(rule="waiting work goes to the cluster that can start it first")
 # An estimate is written again only when it has moved by this much, and by a tenth of the wait.
 NOTICEABLE = timedelta(seconds=30)
+PLACED = ("cluster_id", "unplaced", "reason", "estimated_start", "state_volume_id", "notes")
 HORIZON = timedelta(days=3650)
 Outlook = tuple[str | None, datetime | None]  # why it waits, unless Slurm says that, and until when
 # A workload whose reason has changed since it was read has moved on, and is left alone.
@@ -63,7 +64,7 @@ def _after(parent: Workload | None, now: datetime) -> datetime | None:
 
 def attempt_for(queue: Queue, decision: Decision, number: int) -> Attempt:
     """Says on the workload where it goes. Nothing is saved."""
-    verdicts = [asdict(verdict) for verdict in verdicts_of(decision, queue.fleet.pools)]
+    verdicts = [verdict._asdict() for verdict in verdicts_of(decision, queue.fleet.pools)]
     attempt = new_attempt(queue, decision, number, verdicts)
     attempt.workload.estimated_start = estimate_of(decision)
     return attempt
@@ -116,6 +117,16 @@ def _show(queue: Queue, found: dict[str, Outlook]) -> list[Workload]:
     return [queue.workloads[pk] for pk in ids]
 
 
+def _save_placed(workloads: Sequence[Workload]) -> None:
+    """A cycle gives many the same values, so they are written together."""
+    alike = defaultdict(list)
+    for workload in workloads:
+        alike[repr([getattr(workload, name) for name in PLACED])].append(workload)
+    for group in alike.values():
+        values = {name: getattr(group[0], name) for name in PLACED}
+        Workload.objects.filter(pk__in=[workload.pk for workload in group]).update(**values)
+
+
 def _move(queue: Queue, decisions: Sequence[Decision], hopeless: Collection[str]) -> list[Workload]:
     """A workload that someone else has locked or changed meanwhile is left to the next cycle."""
     ids = [*hopeless, *(decision.job.id for decision in decisions)]
@@ -147,8 +158,7 @@ def _move(queue: Queue, decisions: Sequence[Decision], hopeless: Collection[str]
                 continue
             supersede(attempt)
         attempts.append(attempt_for(queue, decision, numbers.get(pk, 0) + 1))
-    placed = ["cluster", "unplaced", "reason", "estimated_start", "state_volume", "notes"]
-    Workload.objects.bulk_update([attempt.workload for attempt in attempts], placed, batch_size=200)
+    _save_placed([attempt.workload for attempt in attempts])
     dispatch(attempts)
     return list(rows.values())
 

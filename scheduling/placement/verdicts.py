@@ -1,8 +1,8 @@
 """Decisions in words: why a job waits, and why each pool won or lost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from scheduling.placement.decision import Decision, Offer, Step
 from scheduling.placement.fit import fit
@@ -13,8 +13,7 @@ from scheduling.placement.snapshot import Limit, Need, Owner, Pool
 MOST_NAMED = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     cluster: str
     gpu_model: str
     fits: bool  # it could run there some time

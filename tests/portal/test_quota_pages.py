@@ -9,10 +9,11 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from federation.actions.volumes import create_volume, set_volume_grants
+from federation.catalogue import CARDS
 from federation.models import Cluster
-from scheduling.actions.failover import move_commitments
 from scheduling.actions.quotas import count_quotas, override_quota, set_quota
 from scheduling.actions.sharing import share_out
+from scheduling.actions.standing_in import move_commitments
 from scheduling.models import Period, Quota
 from tenants.actions.institutions import affiliate, create_institution
 from tenants.actions.projects import create_project
@@ -130,6 +131,7 @@ def test_a_project_lists_its_regions_and_the_volumes_that_it_may_use(acme, world
 
 def test_a_stand_in_is_explained_and_never_counted_twice(acme):
     Cluster.objects.filter(name="hq").update(state="lost", given_up_at=timezone.now())
+    acme.submit(gpus=8, tier="guaranteed")
     move_commitments()
     contract, dashboard = (words(signed_in(acme.owner).get(url)) for url in ("/contract/", "/"))
     assert "Reserved H100 8 GPUs on hq Burst" in contract
@@ -152,7 +154,7 @@ def test_waived_time_is_shown_apart_from_billed_time(acme):
 def test_ten_times_the_quotas_and_volumes_take_no_more_queries(acme, world):
     def counts_with(numbers):
         for n in numbers:
-            quota = set_quota(world.staff, acme.project, 2, cluster="hq", gpu_model=f"m{n}")[0]
+            quota = set_quota(world.staff, acme.project, 2, cluster="hq", gpu_model=list(CARDS)[n])[0]
             override_quota(world.staff, quota, 1, timezone.now() + timedelta(days=1), "x")
             counted(quota, 1)
             create_volume(world.staff, f"v{n}", kind="nfs", path=f"/v{n}", clusters=["hq"], public=True)

@@ -6,7 +6,7 @@ Routes come from the URL resolver and the API's inputs from its schema, so a new
 import json
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
+from functools import cache, cached_property
 from urllib.parse import urlencode
 
 import pytest
@@ -152,17 +152,26 @@ class Scene:
         self.identifiers = [victim.slug, self.project.slug, self.workload.pk, self.token.hint]
         self.identifiers.append(self.reservation.pk)
 
-    def victims_rows(self):
-        rows = {
-            "tenant": list(Tenant.objects.filter(slug="victim").values()),
-            "users": list(User.objects.filter(email__endswith="@victim.example").values()),
-            "roles": set(User.objects.filter(email__endswith="@victim.example").values_list("pk", "groups")),
-        }
+    @cached_property
+    def _victims_sql(self):
+        """Built once, because it is run after every request that writes."""
+        people = User.objects.filter(email__endswith="@victim.example")
         scoped = [
             m for m in apps.get_models() if isinstance(m._default_manager.get_queryset(), DisabledQuerySet)
         ]
         with scope(tenant=self.victim.tenant):
-            return rows | {m.__name__: list(m._default_manager.order_by("pk").values()) for m in scoped}
+            queries = [Tenant.objects.filter(slug="victim"), people, people.values_list("pk", "groups")]
+            queries += [model._default_manager.order_by() for model in scoped]
+            parts = [query.query.sql_with_params() for query in queries]
+        sql = " UNION ALL ".join(
+            f"SELECT {n}, found::text FROM ({part}) AS found" for n, (part, _) in enumerate(parts)
+        )
+        return sql, [value for _, values in parts for value in values]
+
+    def victims_rows(self):
+        with connection.cursor() as cursor:
+            cursor.execute(*self._victims_sql)
+            return sorted(cursor.fetchall())
 
     def parameter(self, route, name):
         """A parameter is known by its own name, or by the collection that it follows in the URL."""

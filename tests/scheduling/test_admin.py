@@ -264,9 +264,10 @@ def test_a_workload_shows_how_it_is_placed_and_each_attempts_verdicts(world, sta
 
 
 def test_a_contract_counts_a_stand_in_once(world, staff):
-    contract = world.customer("aurora", reserved={"h100": 12}).contract
+    aurora = world.customer("aurora", reserved={"h100": 12})
+    aurora.submit(gpus=8, tier="guaranteed")
     lose("hq")
-    page = words(staff.get(page_url(contract)))
+    page = words(staff.get(page_url(aurora.contract)))
     assert "Reserved now 8 h100 on campus, 4 h100 on hq" in page
     assert "campus, standing in for hq h100 8" in page
 

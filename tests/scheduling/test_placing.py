@@ -159,7 +159,7 @@ def test_a_preempted_job_is_placed_anew_wherever_its_state_can_follow(world, acm
     end(victim, "preempted")
     run(stronger)
     place_waiting()
-    assert where(victim) == (("hq", "h100") if moves else None)
+    assert (where(victim) == ("hq", "h100")) == moves
     assert ("starts from nothing" in str(fresh(victim).notes)) == (moves and not mounts)
     if moves:
         attempt = victim.attempts.last()

@@ -1,5 +1,6 @@
 """Other projects' recordings. The expected values were drawn from them with awk and plain JSON queries."""
 
+import json
 from collections import Counter
 from datetime import UTC, datetime
 from fnmatch import fnmatch
@@ -14,6 +15,7 @@ from federation.slurm.read.config import read_config, read_partitions
 from federation.slurm.read.jobs import read_queue
 from federation.slurm.read.nodes import read_nodes
 from federation.slurm.read.policy import read_associations, read_qos, read_user_accounts
+from federation.slurm.read.reservations import read_reservations
 from federation.slurm.records import Gpus, HeldGpus, Job, JobState, Qos, UserAccount
 
 DATA = Path(__file__).parents[3].parent / "shared" / "data" / "slurm"
@@ -27,7 +29,6 @@ NOT_READ = {
     "*/SOURCE.md": "not a recording",
     "*/status.json": "an index of HTTP statuses",
     "conf-topograph/*.conf": "topology files, not a command's output",
-    "*/slurm-reservations.json": "the driver lists no reservations",
     "*/slurm-accounts.json": "the driver finds accounts through their associations",
     "rivos/license_out.json": "the driver lists no licences",
     "rivos/*_fallback.txt": "custom format strings; the driver asks squeue and sinfo for JSON",
@@ -142,6 +143,8 @@ def test_plain_and_wrapped_numbers_are_read_alike(text, expected):
         started=at(1684114921),
         minutes=30240,
         cpus=1,
+        memory_mb=64000,
+        billing=1,
         node_count=1,
         nodes=("cs75",),
         directory="/somedir/on/nfs",
@@ -427,3 +430,12 @@ def test_an_error_report_raises_with_slurms_words(text, expected):
     read, words = expected
     with pytest.raises(Unreadable, match=words):
         read(text)
+
+
+@recordings({str(path.relative_to(DATA)): None for path in sorted(DATA.glob("*/*/slurm-reservations.json"))})
+def test_reservations_are_read_from_json(text, expected):
+    listed, read = json.loads(text)["reservations"], read_reservations(text)
+    assert [(r.name, len(r.nodes), r.ends.timestamp()) for r in read] == [
+        (entry["name"], entry["node_count"], entry["end_time"]["number"]) for entry in listed
+    ]
+    assert all(r.accounts or r.users for r in read)

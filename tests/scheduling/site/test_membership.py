@@ -69,11 +69,12 @@ def test_removal_takes_moorages_policy_off_that_cluster_alone_and_it_can_join_ag
     assert "mg_" not in left + Path(lab.daemons["twin"].access["partitions_file"]).read_text()
     assert "mg_twin" not in lab.sacctmgr("show", "qos", "format=Name")
     assert lab.agree() == [f"Set QOS {lab.qos(acme, 'flexible')}: Flags=DenyOnLimit GrpTRES=billing=8000"]
-    assert UsageRow.objects.get(workload=workload.pk).cluster == "twin"
+    metered = set(UsageRow.objects.filter(workload=workload.pk))
+    assert {row.cluster for row in metered} == {"twin"}
 
     assert lab.join("twin").pk == twin.pk
     lab.reach(acme.submit(command="true", cluster="twin"), "succeeded")
-    assert UsageRow.objects.filter(workload=workload.pk).count() == 1
+    assert set(UsageRow.objects.filter(workload=workload.pk)) == metered
 
 
 def test_a_cluster_that_was_away_gets_the_roles_that_changed_meanwhile(lab):

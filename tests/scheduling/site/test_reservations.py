@@ -77,7 +77,7 @@ def test_windows_to_come_hold_back_only_jobs_that_would_overlap_and_drift_is_rep
             f"res={booking.slurm_name}",
             "start=now+5hours",
             "end=now+9hours",
-            "users=root",
+            "accounts=root",
         )
         lab.run("scontrol", "delete", f"res={window.slurm_name}")
         assert [change.split()[0] for change in lab.agree()] == ["Add", "Set"]
