@@ -115,6 +115,10 @@ def _enter(actor: Actor, queue: Queue, drafts: Sequence[Draft], *, crowded: bool
         queues.wake(queues.PLACE, queues.CONTROL)
     else:
         carry_out(queue, decisions, but_for=new)
+    if len(decisions) == len(ours) == 1 and ours[0].step != Step.START:
+        # What it waits for may have ended since the last poll.
+        for cluster in {pool.place.cluster for route in ours[0].routes for pool, _ in route.options}:
+            queues.wake(queues.WATCH_CLUSTER, queues.site(cluster), cluster)
     states.announce(new.values())
 
 

@@ -36,7 +36,7 @@ POLLS_BETWEEN_NODES = 5
 SURVEY_SECONDS = 300
 # Slurm doesn't rate-limit its own user. After a slow look, rest for this many times as long.
 REST_FACTOR = 3
-SLOW_SECONDS = 0.3
+SLOW_SECONDS = 0.8
 
 
 def due(what: str, cluster: Cluster, seconds: int) -> bool:
@@ -113,7 +113,7 @@ def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequenc
     # Together, so that a cycle finds each job either on its way or holding its GPUs.
     with transaction.atomic():
         record_observations(attempts, jobs, runs, timezone.now())
-        if record_occupancy(cluster, listing):
+        if record_occupancy(cluster, listing) or closing:
             queues.wake(queues.PLACE, queues.CONTROL)
 
 
