@@ -11,6 +11,7 @@ import pytest
 CHECKOUT = Path(__file__).parents[1]
 CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
 # In a mount namespace of its own, so that nothing stays mounted, however it ends.
+ON_SLURM = "tests/federation tests/scheduling/site tests/portal/test_main_job.py"
 ENTER = """
 mount --bind "$0" "$0" && mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" &&
 mount --bind /sys "$0/sys" && exec chroot "$0" env -i PATH=/usr/sbin:/usr/bin bash -c "$1"
@@ -50,7 +51,7 @@ def test_the_driver_and_the_site_worker_on_slurm_24_11():
 
         # sshd turns away an account whose password is locked, even with a key.
         inside("useradd -m --password '*' --shell /bin/bash newcomer && chown -R newcomer /srv/moorage")
-        tests = "tests/federation tests/scheduling/site tests/portal/test_main_job.py"
+        tests = os.environ.get("MOORAGE_TEST_IN_CHROOT", ON_SLURM)
         output = inside(f"su - newcomer -c 'cd /srv/moorage && PIP_CERT=/etc/host.crt ./dev test {tests}'")
         assert " passed" in output.splitlines()[-1]
         assert inside("slurmd -V").split()[1].startswith("24.11")

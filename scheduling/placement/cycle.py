@@ -210,6 +210,8 @@ class _Cycle:
                 self._commit(decision, routes, anywhere=entitled)
         elif binds:
             self._commit(decision, routes or list(decision.routes), anywhere=True)
+        elif entitled and len(paired) == 1 == len(paired[0][0].options) and self._next_in_line(paired[0][1]):
+            self._commit(decision, list(decision.routes), anywhere=True)
         elif overdue:
             # Slurm gives a limit's room to the jobs in its queues, so to get a turn it has to be among them.
             if routes := [route for route, limit in paired if limit and self.contested.get(limit) is False]:
@@ -218,6 +220,10 @@ class _Cycle:
                 if self.tally.save_up(limit, LEVEL[job.need.tier]):
                     self.stuck.clear()
         return decision
+
+    def _next_in_line(self, limit: Limit | None) -> bool:
+        """One job may wait for its commitment in the cluster, which then starts it without waiting for us."""
+        return limit is not None and limit.tier == Tier.GUARANTEED and limit not in self.contested
 
     def _outrun(self, decision: Decision) -> bool:
         """Where jobs that came straight to Slurm are queuing, room never stays free for a cycle to see."""

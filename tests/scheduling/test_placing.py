@@ -63,6 +63,12 @@ def test_work_that_has_waited_too_long_is_committed_and_then_pulled_back_for_a_b
     assert (fresh(late).state, where(late)) == ("queued", (other.name, "h100"))
 
 
+def test_the_next_guaranteed_job_waits_in_its_cluster_and_the_rest_in_the_global_queue(world, unscoped):
+    globex = world.customer("globex", reserved={"a100": 8})
+    jobs = [globex.submit(gpus=8, tier="guaranteed") for _ in range(3)]
+    assert [where(job) for job in jobs] == [("hq", "a100"), ("hq", "a100"), None]
+
+
 def test_naming_a_cluster_binds_at_once_even_behind_a_long_queue(acme):
     fill_the_h100s(acme)
     with acme.member.scope():
