@@ -54,8 +54,11 @@ def give_up_twin(lab, settings):
 
 
 def test_a_site_worker_is_cut_off_while_its_jobs_keep_running(lab, acme, settings):
+    finish = Path(lab.daemons["lab"].state_root) / f"finish-{acme.slug}"
     moved = lab.reach(acme.submit(script=FENCED), "running")
-    once = lab.reach(acme.submit(command="echo once; sleep 3", failover="never"), "running")
+    once = lab.reach(
+        acme.submit(command=f"until [ -e {finish} ]; do sleep 0.2; done", failover="never"), "running"
+    )
     unanswered = acme.submit(script=FENCED)
     apply_requests(lab.twin, "submit")
     unanswered.attempts.update(slurm_job_id=None)
@@ -65,6 +68,7 @@ def test_a_site_worker_is_cut_off_while_its_jobs_keep_running(lab, acme, setting
     give_up_twin(lab, settings)
 
     lab.reach(once, "unknown", "may not run twice")
+    finish.touch()
     for workload in (moved, unanswered):
         assert lab.reach(workload, "running").cluster == lab.cluster
         until(lambda workload=workload: len(history(lab, workload)) == 3, "the fence")
