@@ -30,7 +30,7 @@ def test_a_booking_keeps_others_out_lends_itself_to_reclaimable_work_and_takes_i
     inside = f"--reservation={booking.slurm_name}"
     assert (fresh(booking).state, lab.agree()) == ("active", [])
     intruder = lab.try_sbatch(globex, *A100, inside)
-    if lab.driver.version < (23, 2):
+    if lab.driver.version < (23, 11):
         assert "Access denied" in intruder.stderr
     elif not intruder.returncode:  # later releases let Slurm's own user, which this is, into any reservation
         lab.until(lambda: lab.job(int(intruder.stdout)).startswith("CANCELLED"), "it to be thrown out")
