@@ -19,6 +19,7 @@ _base = urlsplit(URL_BASE)
 DOMAIN = _base.hostname or ""
 _https = _base.scheme == "https"
 OPERATOR_NAME: str = env.str("OPERATOR_NAME", "Moorage")
+GATEWAY_URL: str = env.str("GATEWAY_URL", f"{URL_BASE}/v1").rstrip("/")
 REDIS_URL: str = env.str("REDIS_URL")
 SECRETS_DIR: str = env.str("SECRETS_DIR", "")
 POLL_SECONDS: int = env.int("POLL_SECONDS", 5)

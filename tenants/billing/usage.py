@@ -14,7 +14,7 @@ from tenants.models import UsageRow
 
 DIMENSIONS = (
     *("project", "workload", "meter", "user", "cluster", "slurm_job_id"),
-    *("tier", "gpu_model", "institution", "reservation"),
+    *("tier", "gpu_model", "institution", "reservation", "model", "estimated"),
 )
 PRECISION = Decimal("0.000001")
 
@@ -37,6 +37,8 @@ class Usage:
     gpu_model: str
     institution: str
     reservation: str
+    model: str = ""
+    estimated: bool = False
 
 
 COLUMNS = tuple(field.name for field in fields(Usage))

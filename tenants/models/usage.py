@@ -11,6 +11,8 @@ class Meter(models.TextChoices):
     CPU_SECONDS = "cpu_seconds", "CPU-seconds"
     WAIVED_GPU_SECONDS = "waived_gpu_seconds", "Waived GPU-seconds"
     WAIVED_CPU_SECONDS = "waived_cpu_seconds", "Waived CPU-seconds"
+    INPUT_TOKENS = "input_tokens", "Input tokens"
+    OUTPUT_TOKENS = "output_tokens", "Output tokens"
 
 
 class UsageRow(models.Model):
@@ -31,6 +33,10 @@ class UsageRow(models.Model):
     tier = models.CharField(max_length=12, blank=True)
     gpu_model = models.CharField("GPU model", max_length=60, blank=True)
     reservation = models.CharField(max_length=40, blank=True, help_text="The project's own, that it ran in.")
+    model = models.CharField(
+        max_length=100, blank=True, db_default="", help_text="That read or wrote tokens."
+    )
+    estimated = models.BooleanField(db_default=False, help_text="The engine never said what it used.")
     meter = models.CharField(max_length=30, choices=Meter)
     quantity = models.DecimalField(max_digits=24, decimal_places=6)
     start = models.DateTimeField()

@@ -1,0 +1,1 @@
+"""State changes. Each is one named, transactional function."""

@@ -1,0 +1,1 @@
+"""The OpenAI-compatible gateway: a bare ASGI app that imports no Django."""

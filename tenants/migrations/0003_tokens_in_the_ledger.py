@@ -1,0 +1,37 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("tenants", "0002_append_only"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="usagerow",
+            name="estimated",
+            field=models.BooleanField(db_default=False, help_text="The engine never said what it used."),
+        ),
+        migrations.AddField(
+            model_name="usagerow",
+            name="model",
+            field=models.CharField(
+                blank=True, db_default="", help_text="That read or wrote tokens.", max_length=100
+            ),
+        ),
+        migrations.AlterField(
+            model_name="usagerow",
+            name="meter",
+            field=models.CharField(
+                choices=[
+                    ("gpu_seconds", "GPU-seconds"),
+                    ("cpu_seconds", "CPU-seconds"),
+                    ("waived_gpu_seconds", "Waived GPU-seconds"),
+                    ("waived_cpu_seconds", "Waived CPU-seconds"),
+                    ("input_tokens", "Input tokens"),
+                    ("output_tokens", "Output tokens"),
+                ],
+                max_length=30,
+            ),
+        ),
+    ]
