@@ -1,4 +1,4 @@
-"""What the gateways keep in Redis. counters.lua spells the same names."""
+"""What the gateways keep in Redis. The Lua scripts spell the same names."""
 
 from enum import StrEnum
 
@@ -12,6 +12,7 @@ LOAD = "gw:load"  # requests in flight, by replica
 LAST_USED = "gw:used"  # by endpoint
 USAGE = "gw:usage"  # a stream of batches of records
 DRAINED = "gw:drained"  # the ledger has the stream up to this entry
+RECOUNTED = "gw:recounted"  # the counters were checked against the ledger a moment ago
 
 
 class Part(StrEnum):
