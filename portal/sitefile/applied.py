@@ -1,7 +1,5 @@
 from dataclasses import dataclass, field
 
-from portal.sitefile.document import Fields
-
 
 @dataclass
 class Applied:
@@ -14,10 +12,3 @@ class Applied:
     def updated(self, what: str, changed: list[str]) -> None:
         if changed:
             self.changes.append(f"Update {what}: {', '.join(changed)}")
-
-    def not_in_this_release(self, fields: Fields, *names: str) -> None:
-        self.notes += [
-            f"Line {fields[name].line}: {name} is not applied: this release doesn't have the feature."
-            for name in names
-            if name in fields
-        ]

@@ -6,6 +6,7 @@ from portal.sitefile.applied import Applied
 from portal.sitefile.clusters import apply_cluster, apply_links
 from portal.sitefile.contracts import Unsigned, sign_contracts
 from portal.sitefile.document import Value, listed, read_document
+from portal.sitefile.models import apply_model
 from portal.sitefile.people import apply_person
 from portal.sitefile.tenants import apply_tenant
 from portal.sitefile.volumes import apply_volume
@@ -52,7 +53,9 @@ def _apply(actor: Actor, document: Value, applied: Applied) -> None:
     for item in listed(fields, "volumes", "name"):
         with item.blamed():
             apply_volume(actor, item, applied)
-    applied.not_in_this_release(fields, "models")
+    for item in listed(fields, "models", "name"):
+        with item.blamed():
+            apply_model(actor, item, applied)
 
 
 @transaction.atomic

@@ -14,6 +14,8 @@ import yaml
 from tenants.errors import Refused
 
 MOST_NODES = 1_000_000
+MOST_DEPTH = 20
+BOOL = "tag:yaml.org,2002:bool"
 NULL = "tag:yaml.org,2002:null"
 MERGE = "tag:yaml.org,2002:merge"
 
@@ -123,6 +125,30 @@ class Value:
         return Decimal(
             self._matching(r"\d{1,8}(\.\d{0,6})?|\.\d{1,6}", 'a price with a decimal point, such as "1.90"')
         )
+
+    def factor(self) -> Decimal:
+        return Decimal(self._matching(r"\d{1,4}(\.\d{1,3})?", "from 0 to 9999.999, such as 3 or 0.25"))
+
+    def cap(self) -> int | None:
+        text = self._matching(r"(?i)\d{1,18}|none|null|~", "a whole number, such as 200000, or none")
+        return int(text) if text.isdigit() else None
+
+    def data(self, depth: int = 0) -> object:
+        """As JSON would hold it, for a part that another program defines."""
+        if depth > MOST_DEPTH:
+            raise self.mistake("this value is nested too deeply.")
+        if self.is_mapping:
+            return {name: value.data(depth + 1) for name, value in self.entries().items()}
+        if isinstance(self.node, yaml.SequenceNode):
+            return [item.data(depth + 1) for item in self.items()]
+        if self.is_empty:
+            return None
+        if self.node.tag == BOOL:
+            return self.flag()
+        number = re.fullmatch(r"-?\d{1,18}(\.\d+)?([eE][-+]?\d\d?)?", self.text(), re.ASCII)
+        if number is None:
+            return self.text()
+        return float(number[0]) if number.lastindex else int(number[0])
 
     def flag(self) -> bool:
         return self._matching(r"(?i)true|false|yes|no", "true or false").lower() in ("true", "yes")

@@ -5,6 +5,7 @@ import binascii
 from collections.abc import Mapping
 
 from portal.sitefile.applied import Applied
+from portal.sitefile.budgets import apply_budgets
 from portal.sitefile.contracts import Unsigned, read_terms
 from portal.sitefile.document import Fields, Value, listed, text_of
 from portal.sitefile.people import apply_institutions, apply_members
@@ -67,7 +68,7 @@ def _apply_project(actor: Actor, item: Value, tenant: Tenant, applied: Applied) 
         applied.changes.append(f"Create project {project}")
     apply_members(actor, fields, project, applied)
     apply_quotas(actor, fields, project, applied)
-    applied.not_in_this_release(fields, "token_budgets")
+    apply_budgets(actor, fields, project, applied)
     return project
 
 

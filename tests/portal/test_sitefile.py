@@ -82,10 +82,12 @@ def test_a_dry_run_lists_the_same_changes_and_keeps_none(apply):
 
 
 @pytest.mark.skipif(not EXAMPLE.exists(), reason="The example site file is not beside this checkout.")
-def test_the_example_applies_and_says_what_it_left_aside(apply):
+def test_the_example_applies_whole(apply):
     applied = apply(EXAMPLE.read_bytes())
     assert "Sign contract ACME-1 of acme" in applied.changes
-    assert [note.split()[2] for note in applied.notes] == ["token_budgets", "models"]
+    assert applied.changes[-2:] == ["Create model smollm2", "Create model existing-engine"]
+    assert "Set project acme/vision's token budget for a week to 1000000" in applied.changes
+    assert applied.notes == []
     assert "Set project vision's quota on campus (acme) to 8" in applied.changes
     assert apply(EXAMPLE.read_bytes()).changes == []
 
