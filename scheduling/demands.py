@@ -32,6 +32,8 @@ class Demands:
     has_parents: bool = False
     any_dependency: bool = False
     spreads: bool = False  # Slurm may put its GPUs on as many nodes as it likes
+    places: tuple[str, ...] = ()
+    warm: tuple[str, ...] = ()
 
     def as_json(self) -> dict[str, Any]:
         return _stated(self) | {"shape": _stated(self.shape)}

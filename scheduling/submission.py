@@ -18,7 +18,7 @@ MOST_ENVIRONMENT_BYTES = 100_000
 MOST_GPU_MEMORY_GB = 10_000
 CHOICES: dict[str, Sequence[str]] = {
     "tier": tuple(Tier),
-    "kind": Workload.Kind.values,
+    "kind": [kind.value for kind in Workload.SUBMITTED_KINDS],
     "gpu_vendor": tuple(Vendor),
     "precision": tuple(Precision),
     "failover": Workload.Failover.values,

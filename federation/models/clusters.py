@@ -40,6 +40,8 @@ class Cluster(models.Model):
         AUTOMATIC = "automatic"
         MANUAL = "manual"
 
+    ON_THE_WAY_OUT = (Membership.DRAINING, Membership.LEAVING)
+
     name = models.CharField(
         max_length=40, unique=True, validators=[validate_slug], help_text="Its ClusterName in slurm.conf."
     )
@@ -100,7 +102,7 @@ class Cluster(models.Model):
 
     @property
     def on_its_way_out(self) -> bool:
-        return self.membership in (self.Membership.DRAINING, self.Membership.LEAVING)
+        return self.membership in self.ON_THE_WAY_OUT
 
     @property
     def takes_work(self) -> bool:

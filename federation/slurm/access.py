@@ -3,6 +3,7 @@ import re
 from dataclasses import MISSING, dataclass, fields
 from typing import Self
 
+ADDRESS = re.compile(r"\w[\w.-]*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", re.ASCII)
 HOST_KEY = re.compile(r"(ssh|ecdsa)-[\w-]+ [A-Za-z0-9+/]+=*( [^\n]*)?\n?")
 
 
@@ -18,14 +19,21 @@ class Access:
     wrapper: str = "/usr/local/libexec/moorage-as-user"
     shared_user: str = ""  # runs everyone's jobs as the site worker's own user, with no sudo
     login_environment: bool = True  # gives jobs what a login shell sets up, such as `module`
+    weights_root: str = ""  # holds each Unix account's cache of models' weights; by default, work_root does
+    weights_gb: int = 500  # for each account
     # Without a host, commands run where the site worker does.
     ssh_host: str = ""
     ssh_port: int = 22
     ssh_user: str = "moorage"
     ssh_key: str = ""  # the private key's file
     ssh_host_key: str = ""  # as in the host's .pub file
+    tunnel_host: str = ""  # this host's address for gateways, where they can't reach the nodes themselves
 
     def __post_init__(self) -> None:
+        if self.weights_gb < 1:
+            raise ValueError("weights_gb must be 1 or more")
+        if self.tunnel_host and not (self.ssh_host and ADDRESS.fullmatch(self.tunnel_host)):
+            raise ValueError("tunnel_host needs ssh_host, and must be a host's name or address, with no port")
         if self.ssh_host and not self.ssh_key:
             raise ValueError("ssh_host needs ssh_key, the file of a private key")
         if self.ssh_host and not HOST_KEY.fullmatch(self.ssh_host_key):

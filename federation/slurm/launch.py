@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from federation.slurm.access import Access
@@ -45,7 +45,8 @@ class Launch:
     directory: str = ""
     stdout: str = ""
     stderr: str = ""
-    environment: tuple[tuple[str, str], ...] = ()
+    environment: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    secret: str = field(default="", repr=False)  # only a workload that Moorage keeps has one
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,10 @@ def wrapper_job(launch: Launch, access: Access) -> dict[str, object]:
     state = posixpath.join(launch.state_root, launch.folder) if launch.state_root else f"{folder}/state"
     fence = f"{state}/.moorage-fence"
     ours = {"MOORAGE_STATE_DIR": state, "MOORAGE_FENCE_FILE": fence, "MOORAGE_FENCE_TOKEN": str(launch.token)}
+    if launch.secret:
+        ours["MOORAGE_SECRET"] = launch.secret
+        ours["MOORAGE_WEIGHTS_DIR"] = access.weights_root or access.work_root
+        ours["MOORAGE_WEIGHTS_GB"] = str(access.weights_gb)
     # Filled in here, so that the wrapper can make a folder that is named after the job.
     name = launch.name.replace("%", "_").replace("/", "_")
     return {

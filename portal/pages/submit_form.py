@@ -11,6 +11,7 @@ from django.utils import timezone
 from federation.actions.volumes import visible_volumes
 from federation.catalogue import Precision, Vendor
 from federation.models import Cluster, Node, Volume, VolumeGrant
+from portal.pages.fields import choice_field, count_field, environment_in, line_field, lines_field
 from portal.pages.forms import Form, moment_input
 from scheduling.actions.reserving import visible_reservations
 from scheduling.models import Reservation, Workload
@@ -20,7 +21,6 @@ from scheduling.submission import MOST_SCRIPT_BYTES, Submission
 from tenants.access import Actor
 from tenants.tiers import TIER_CHOICES
 
-CODE = {"class": "code", "spellcheck": "false", "autocapitalize": "off"}
 SOURCES = {"command": "Type a command.", "script": "Paste a script.", "upload": "Choose a file."}
 ADVANCED = (
     "nodes",
@@ -44,24 +44,6 @@ FAILOVER = {
 }
 
 
-def _line(label: str, example: str, help_text: str = "", most: int = 4000) -> forms.CharField:
-    widget = forms.TextInput({"placeholder": example, "spellcheck": "false", "autocapitalize": "off"})
-    return forms.CharField(label=label, required=False, max_length=most, help_text=help_text, widget=widget)
-
-
-def _lines(label: str, example: str, rows: int, help_text: str) -> forms.CharField:
-    widget = forms.Textarea(CODE | {"placeholder": example, "rows": rows})
-    return forms.CharField(label=label, required=False, strip=False, help_text=help_text, widget=widget)
-
-
-def _count(label: str, least: int, help_text: str = "") -> forms.IntegerField:
-    return forms.IntegerField(label=label, required=False, min_value=least, help_text=help_text)
-
-
-def _choice(label: str, choices: Iterable[tuple[str, str]], help_text: str = "") -> forms.ChoiceField:
-    return forms.ChoiceField(label=label, required=False, choices=list(choices), help_text=help_text)
-
-
 def _any_of(words: Iterable[str]) -> list[tuple[str, str]]:
     return [("", "Any"), *((str(word), word.upper()) for word in words)]
 
@@ -73,8 +55,8 @@ class SubmitForm(Form):
         choices=[("command", "Command"), ("script", "Paste a script"), ("upload", "Upload a script")],
         widget=forms.RadioSelect,
     )
-    command = _lines("Command", "python train.py --epochs 10", 3, "For bash. On several nodes, each runs it.")
-    script = _lines(
+    command = lines_field("Command", "python train.py --epochs 10", 3, "For bash. On several nodes, each runs it.")
+    script = lines_field(
         "Script",
         "#!/bin/bash\n#SBATCH --gpus=4\n#SBATCH --time=2:00:00\n\nsrun python train.py",
         12,
@@ -86,32 +68,32 @@ class SubmitForm(Form):
         help_text="An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines.",
     )
     project = forms.CharField(widget=forms.Select)
-    name = _line("Name", "Optional", most=200)
+    name = line_field("Name", "Optional", most=200)
     tier = forms.ChoiceField(
         choices=[("", "Automatic"), *TIER_CHOICES], required=False, widget=forms.RadioSelect
     )
-    gpus = _count("GPUs", 0, "In total. 0 is CPU-only.")
+    gpus = count_field("GPUs", 0, "In total. 0 is CPU-only.")
     gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.Select)
     cluster = forms.CharField(required=False, widget=forms.Select)
-    time = _line("Time limit", "The tier's default", "Minutes, or H:MM:SS.")
-    nodes = _count("Nodes", 1)
-    cpus = _count("CPUs for each task", 1)
-    memory = _line("Memory for each node", "64G")
-    array = _line("Array", "0-9%2")
-    dependency = _line("Dependency", "afterok:WORKLOAD")
-    directory = _line("Working directory", "The workload's own folder")
-    container_image = _line("Container image", "/images/pytorch.sqsh", "Needs a cluster with Pyxis.")
-    container_mounts = _line("Container mounts", "/data:/data")
-    environment = _lines("Environment", "NAME=value", 3, "One variable a line. Values are never shown again.")
+    time = line_field("Time limit", "The tier's default", "Minutes, or H:MM:SS.")
+    nodes = count_field("Nodes", 1)
+    cpus = count_field("CPUs for each task", 1)
+    memory = line_field("Memory for each node", "64G")
+    array = line_field("Array", "0-9%2")
+    dependency = line_field("Dependency", "afterok:WORKLOAD")
+    directory = line_field("Working directory", "The workload's own folder")
+    container_image = line_field("Container image", "/images/pytorch.sqsh", "Needs a cluster with Pyxis.")
+    container_mounts = line_field("Container mounts", "/data:/data")
+    environment = lines_field("Environment", "NAME=value", 3, "One variable a line. Values are never shown again.")
     notify = forms.BooleanField(label="Email me when it ends", required=False)
-    kind = _choice(
+    kind = choice_field(
         "Kind",
-        [("", "Automatic"), *Workload.Kind.choices],
+        [("", "Automatic"), *((kind.value, kind.label) for kind in Workload.SUBMITTED_KINDS)],
         "Sweeps and notebooks go to the cheapest card that fits.",
     )
-    gpu_memory = _count("Memory of each GPU", 0, "In GB, at least.")
-    gpu_vendor = _choice("Vendor", _any_of(Vendor))
-    precision = _choice("Precision", _any_of(Precision))
+    gpu_memory = count_field("Memory of each GPU", 0, "In GB, at least.")
+    gpu_vendor = choice_field("Vendor", _any_of(Vendor))
+    precision = choice_field("Precision", _any_of(Precision))
     region = forms.CharField(required=False, widget=forms.Select)
     volumes = forms.MultipleChoiceField(required=False)
     reservation = forms.CharField(required=False)
@@ -122,7 +104,7 @@ class SubmitForm(Form):
         widget=moment_input(),
         help_text="When it should have ended. You are warned if that is at risk.",
     )
-    failover = _choice(
+    failover = choice_field(
         "If its cluster is lost",
         FAILOVER.items(),
         "Automatic starts it again, unless it names a cluster or a local folder, or forbids requeueing.",
@@ -182,14 +164,7 @@ class SubmitForm(Form):
         return any(self[name].value() for name in (*ADVANCED, "environment", "notify"))
 
     def clean_environment(self) -> dict[str, str]:
-        environment = {}
-        for number, line in enumerate(self.cleaned_data["environment"].replace("\r\n", "\n").split("\n"), 1):
-            name, equals, value = line.partition("=")
-            if equals:
-                environment[name.strip()] = value
-            elif line.strip():
-                raise forms.ValidationError(f"Line {number} has no equals sign. Write NAME=value.")
-        return environment
+        return environment_in(self.cleaned_data["environment"])
 
     def clean_upload(self) -> str:
         upload: UploadedFile | None = self.cleaned_data["upload"]

@@ -9,8 +9,10 @@ from django.db.models import Q, QuerySet, Sum
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 
+from inference.models import Spending
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import Form
+from portal.pages.serving.spending import tally_of
 from scheduling.actions.stopping import cancel_workload, may_cancel
 from scheduling.actions.submitting import resubmit_workload
 from scheduling.models import Workload
@@ -18,6 +20,7 @@ from scheduling.output import MOST_BYTES, STREAMS, read_output
 from scheduling.submission import Submission
 from scheduling.visibility import find_workload, visible_workloads
 from tenants.billing.usage import visible_usage
+from tenants.models.usage import OF_JOBS
 
 PAGE_SIZE = 25
 ACTIVE = "active"
@@ -76,7 +79,7 @@ def detail(request: PageRequest, workload_id: str) -> HttpResponse:
     workload = find_workload(actor, workload_id)
     attempts = list(workload.attempts.select_related("cluster"))
     asked = Submission(**workload.submission)
-    ledger = visible_usage(actor).filter(workload=workload.pk).order_by()
+    ledger = visible_usage(actor).filter(OF_JOBS, workload=workload.pk).order_by()
     context = {
         "workload": workload,
         "attempts": attempts,
@@ -86,9 +89,11 @@ def detail(request: PageRequest, workload_id: str) -> HttpResponse:
         "asked": asdict(asked) | {"environment": sorted(asked.environment)},
         "dependencies": workload.dependencies.order_by("pk"),
         "usage": dict(ledger.values_list("meter").annotate(Sum("quantity"))),
+        "tokens": tally_of(Spending.objects.filter(project=workload.project, key__workload=workload)),
         "may_cancel": not workload.finished and not workload.cancelled_by and may_cancel(actor, workload),
         "may_resubmit": workload.finished
         and workload.submission
+        and not workload.kept
         and actor.can("submit_work", workload.project),
         "key": secrets.token_urlsafe(16),
     }

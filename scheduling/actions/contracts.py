@@ -21,14 +21,13 @@ from tenants.locks import lock_until_commit
 from tenants.models import Contract, Tenant
 
 CAPACITY_LOCK = "the fleet's capacity"
-ON_THE_WAY_OUT = (Cluster.Membership.DRAINING, Cluster.Membership.LEAVING)
 ADMISSION_TERMS = frozenset({"starts", "ends", "reserved"})
 
 
 def sellable_gpus(gpu_model: str, tenant: Tenant | None = None) -> dict[str, int]:
     """By cluster. Only GPUs in the tenant's regions that can be taken back from every other job count."""
     nodes = Node.objects.filter(gpu_model=gpu_model, shared=False, cluster__missing_settings=[]).exclude(
-        cluster__membership__in=ON_THE_WAY_OUT
+        cluster__membership__in=Cluster.ON_THE_WAY_OUT
     )
     nodes = nodes.filter(cluster__region__in=tenant.regions) if tenant and tenant.regions else nodes
     return dict(nodes.values_list("cluster__name").annotate(total=Sum("gpus")).order_by("cluster_id"))

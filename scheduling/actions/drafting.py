@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 
@@ -13,6 +13,7 @@ from federation.actions.volumes import volumes_of
 from federation.slurm import hostlist
 from scheduling.actions.directives import read_moment, with_directives
 from scheduling.demands import Demands
+from scheduling.keeping import Keeping
 from scheduling.models import Reservation, Workload, WorkloadDependency
 from scheduling.placement.routes import Routes
 from scheduling.placement.verdicts import why_never
@@ -89,15 +90,6 @@ class Drafter:
         self._routes = Routes(self.fleet.pools)
         self._usable = cache(lambda project: {volume.name: volume.path for volume in volumes_of(project)})
 
-    def _default_tier(self, project: Project) -> Tier:
-        limits = self.queue.owners.of(project.pk, None).limits
-        entitled = (
-            tier
-            for tier in (Tier.FLEXIBLE, Tier.GUARANTEED)
-            if any(c.tier == tier and c.gpus for c in limits)
-        )
-        return next(entitled, Tier.RECLAIMABLE)
-
     def _reservation(self, project: Project, asked: Submission, notes: list[str]) -> Reservation | None:
         if not asked.reservation:
             return None
@@ -171,18 +163,25 @@ class Drafter:
         hold = held_by(dependencies, one_is_enough=spec.any_dependency)
         return f"This can never run. {hold.reason}" if hold and hold.hopeless else ""
 
-    def draft(self, project: Project, submission: Submission) -> Draft:
+    def draft(self, project: Project, submission: Submission, kept: Keeping | None = None) -> Draft:
         spec, fleet = submission.spec(), self.fleet
         notes = list(spec.notes)
         asked = with_directives(submission, spec, project, fleet, notes)
         reservation, demands = self._reservation(project, asked, notes), self._demands(project, asked, spec)
-        tier = Tier.GUARANTEED if reservation else Tier(asked.tier or self._default_tier(project))
+        if kept:
+            container = demands.container or kept.container
+            demands = replace(demands, places=kept.places, warm=kept.warm, container=container)
+            asked = replace(asked, kind=kept.kind)
+        tier = (
+            Tier.GUARANTEED if reservation else Tier(asked.tier or self.queue.owners.default_tier(project.pk))
+        )
         named = (fleet.clusters.get(asked.cluster) or find_cluster(asked.cluster)) if asked.cluster else None
         workload = Workload(
             project=project,
             user=self.actor.user,
             name=(spec.name or submission.fallback_name)[:200],
             kind=asked.kind or (Workload.Kind.SWEEP if spec.array else Workload.Kind.TRAINING),
+            kept=kept is not None,
             tier=tier.value,
             submission=submission.as_json(),
             restart=_restarted_by(spec),

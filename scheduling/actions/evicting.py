@@ -70,7 +70,7 @@ def _in_the_way(caps: Caps, cap: Cap, owed: Attempt) -> dict[int, int]:
             a.gpus_held,
         )
         for a in running
-        if (tier := Tier(a.workload.tier or Tier.RECLAIMABLE)) != Tier.GUARANTEED
+        if (tier := a.workload.counted_tier) != Tier.GUARANTEED
         if a.state == Attempt.State.RUNNING and a.started_at
         if now - a.started_at >= timedelta(seconds=caps.fleet.times[tier].min_run_seconds)
     ]

@@ -7,6 +7,7 @@ from django_scopes import scopes_disabled
 
 from scheduling.actions.drafting import Drafter
 from scheduling.actions.placing import estimate_of, outlooks
+from scheduling.keeping import Keeping
 from scheduling.models import Workload
 from scheduling.placement.cycle import decide
 from scheduling.placement.verdicts import Verdict, verdicts_of
@@ -26,12 +27,14 @@ class Preview:
     verdicts: tuple[Verdict, ...]
 
 
-def preview_workload(actor: Actor, project: Project, submission: Submission) -> Preview:
+def preview_workload(
+    actor: Actor, project: Project, submission: Submission, kept: Keeping | None = None
+) -> Preview:
     """Nothing is queued, and a request that can never run is not an error."""
     actor.require("submit_work", project)
     with scopes_disabled():
         queue = Queue(Fleet(timezone.now()), [project])
-    draft = Drafter(actor, queue).draft(project, submission)
+    draft = Drafter(actor, queue).draft(project, submission, kept)
     workload = draft.workload
     with scopes_disabled():
         queue.add(workload, draft.dependencies, even_if_held=True)

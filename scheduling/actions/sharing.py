@@ -21,7 +21,6 @@ from scheduling.reading.fleet import Fleet
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.locks import lock_until_commit
-from tenants.tiers import Tier
 
 SHARING = Actor(rule="shares follow demand")
 SHARES_LOCK = "shares"
@@ -30,7 +29,7 @@ SETTLED = timedelta(minutes=10)
 
 
 def _level(attempt: Attempt) -> int:
-    return LEVEL[Tier(attempt.workload.tier or Tier.RECLAIMABLE)]
+    return LEVEL[attempt.workload.counted_tier]
 
 
 def _startable(fleet: Fleet, attempts: Sequence[Attempt]) -> dict[int, int]:

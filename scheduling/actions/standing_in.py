@@ -18,7 +18,7 @@ from scheduling.placement.fit import fit
 from scheduling.placement.routes import is_candidate
 from scheduling.placement.snapshot import Pool, Waiting
 from scheduling.policy.admission import Promise, unsold
-from scheduling.policy.weights import UNITS_PER_GPU
+from scheduling.policy.weights import UNITS_PER_GPU, whole_gpus
 from scheduling.reading.diary import promises_made
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.queue import Queue
@@ -27,10 +27,6 @@ from tenants.locks import lock_until_commit
 from tenants.tiers import Tier
 
 Key = tuple[str, str, str]  # a tenant, a cluster and a model
-
-
-def _whole(units: int) -> int:
-    return -(-units // UNITS_PER_GPU)
 
 
 def _key(row: Commitment) -> Key:
@@ -91,7 +87,7 @@ class _Lender:
             if is_candidate(job.need, pool) and not (found := fit(job.need, pool)).obstacle
         ]
         for home, pool, key, units in sorted(options, key=lambda option: self.spare[option[2]] < option[3]):
-            if self.spare[key] >= units or self._borrow(home, pool, _whole(units - self.spare[key])):
+            if self.spare[key] >= units or self._borrow(home, pool, whole_gpus(units - self.spare[key])):
                 self.spare[key] -= units
                 return True
         return False

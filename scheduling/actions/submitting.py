@@ -10,6 +10,7 @@ from scheduling.actions import states
 from scheduling.actions.dispatching import dispatch
 from scheduling.actions.drafting import Draft, Drafter
 from scheduling.actions.placing import attempt_for, carry_out, lock_placement, outlooks
+from scheduling.keeping import Keeping
 from scheduling.models import Workload, WorkloadDependency
 from scheduling.placement.cycle import decide
 from scheduling.placement.decision import Step
@@ -30,6 +31,7 @@ class Order:
     project: Project
     submission: Submission
     idempotency_key: str = ""
+    kept: Keeping | None = None
 
 
 def _require_membership(actor: Actor, project: Project) -> None:
@@ -73,7 +75,7 @@ def submit_workloads(actor: Actor, orders: Sequence[Order]) -> list[Workload]:
             if known := by_key.get(order.idempotency_key):
                 workloads.append(_same_request(known, order))
                 continue
-            draft = drafter.draft(order.project, order.submission)
+            draft = drafter.draft(order.project, order.submission, order.kept)
             if draft.refusal:
                 raise Refused(draft.refusal)
         except Refused as error:
@@ -132,6 +134,8 @@ def resubmit_workload(actor: Actor, workload: Workload, idempotency_key: str = "
     """A new workload from the same request."""
     if workload.origin == Workload.Origin.DIRECT:
         raise Refused(f"{workload} was sent straight to Slurm, so Moorage doesn't have its script.")
+    if workload.kept:
+        raise Refused(f"Moorage made {workload} for a model, a service or an evaluation. Start that instead.")
     submission = Submission(**workload.submission)
     if submission.environment and workload.user != actor.user:
         raise Forbidden(f"The environment of {workload} may hold secrets, so only its owner can resubmit it.")

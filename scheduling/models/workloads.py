@@ -9,7 +9,7 @@ from scheduling.models.ids import new_workload_id
 from scheduling.models.reservations import Reservation
 from scheduling.sbatch import Condition
 from tenants.models import Project, User
-from tenants.tiers import TIER_CHOICES
+from tenants.tiers import TIER_CHOICES, Tier
 
 
 class Cause(models.TextChoices):
@@ -57,6 +57,7 @@ class Workload(models.Model):
         SWEEP = "sweep"
         NOTEBOOK = "notebook"
         SERVICE = "service"
+        REPLICA = "replica"
 
     class Failover(models.TextChoices):
         """Where it may start again while its cluster is lost, and may still be running it."""
@@ -65,6 +66,7 @@ class Workload(models.Model):
         STANDBY = "standby"
         NEVER = "never"
 
+    SUBMITTED_KINDS = (Kind.TRAINING, Kind.EVALUATION, Kind.SWEEP, Kind.NOTEBOOK, Kind.SERVICE)
     FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
     id = models.CharField(primary_key=True, max_length=10, default=new_workload_id, editable=False)
@@ -73,6 +75,9 @@ class Workload(models.Model):
     origin = models.CharField(max_length=10, choices=Origin, default=Origin.MOORAGE)
     name = models.CharField(max_length=200)
     kind = models.CharField(max_length=12, choices=Kind, default=Kind.TRAINING)
+    kept = models.BooleanField(
+        default=False, db_default=False, help_text="Moorage wrote its script, and gives it a secret."
+    )
     tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True)
     submission = models.JSONField(default=dict, help_text="The request as it was made, script included.")
     idempotency_key = models.CharField(max_length=220, blank=True)
@@ -141,6 +146,11 @@ class Workload(models.Model):
     @property
     def finished(self) -> bool:
         return self.state in self.FINISHED
+
+    @property
+    def counted_tier(self) -> Tier:
+        """A job that was sent straight to Slurm may be on none of the tiers, and counts as the weakest."""
+        return Tier(self.tier or Tier.RECLAIMABLE)
 
     @property
     def deadline_at_risk(self) -> bool:

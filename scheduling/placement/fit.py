@@ -41,6 +41,8 @@ def _policy_obstacle(need: Need, pool: Pool) -> str:
 
 def _card_obstacle(need: Need, pool: Pool) -> str:
     card = pool.card
+    if need.places and pool.place.name not in need.places:
+        return f"its model was not sized for {need.shape.gpus} of these GPUs"
     if not need.shape.gpus or not (need.vendor or need.gpu_memory_gb or need.precision):
         return ""
     if not card.vendor:

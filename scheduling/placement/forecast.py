@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scheduling.placement.fit import Fit
 from scheduling.placement.routes import Option, Route, charges_of
 from scheduling.placement.snapshot import LEVEL, Holding, Limit, Pool, Snapshot, Waiting
-from scheduling.policy.weights import UNITS_PER_GPU, WITHOUT_GPUS
+from scheduling.policy.weights import UNITS_PER_GPU, WITHOUT_GPUS, whole_gpus
 
 CPUS_A_SLOT = round(UNITS_PER_GPU / WITHOUT_GPUS.per_cpu)
 Timeline = list[float]  # when each GPU comes free, the earliest first
@@ -37,10 +37,6 @@ def _occupy(timeline: Timeline, slots: int, until: float) -> None:
         del timeline[:slots]
 
 
-def _slots(units: int) -> int:
-    return -(-units // UNITS_PER_GPU)
-
-
 class Forecast:
     """Give it jobs in their order. Weaker tiers' running work enters only when a weaker job's turn comes."""
 
@@ -58,7 +54,7 @@ class Forecast:
                 self._later[holding.level].append((self._pools[pool], slots, holding.ends))
         for job in snapshot.running:
             for limit, cost in charges_of(job.owner, job.tier, job.place, job.gpus, job.units):
-                self._later[LEVEL[job.tier]].append((self._of(limit), _slots(cost), job.ends))
+                self._later[LEVEL[job.tier]].append((self._of(limit), whole_gpus(cost), job.ends))
 
     def _empty(self, pool: Pool) -> Timeline:
         timeline: Timeline = []
@@ -88,14 +84,14 @@ class Forecast:
 
     def _lanes(self, route: Route) -> Lanes:
         first = route.options[0][1]
-        slots = first.gpus or _slots(first.units) or 1
+        slots = first.gpus or whole_gpus(first.units) or 1
         if (pools := self._able.get(id(route.options))) is None:
             able = [option for option in route.options if slots <= len(self._pools[option[0]])]
             plain = [self._pools[pool] for pool, _ in able if not pool.windows]
             pools = self._able[id(route.options)] = plain, [option for option in able if option[0].windows]
         limits, floor = [], self._now
         for limit, cost in route.charges:
-            if (taken := _slots(cost)) <= len(timeline := self._of(limit)):
+            if (taken := whole_gpus(cost)) <= len(timeline := self._of(limit)):
                 limits.append((timeline, taken))
             else:
                 floor = max(floor, limit.spent_until or math.inf)

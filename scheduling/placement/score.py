@@ -29,6 +29,7 @@ class Score(NamedTuple):
 
     preempts: bool
     off_standby: bool
+    cold: bool  # another cluster has its weights, and this one doesn't
     price: float  # only for a job that wants the cheapest card
     total: float
     terms: Terms
@@ -94,6 +95,7 @@ class Scorer:
         return Score(
             spot is not None and spot.level > 0,
             need.failing_over and not pool.standby,
+            bool(need.warm) and pool.place.cluster not in need.warm,
             price if need.cheapest or not found.gpus else 0,
             sum(terms),
             terms,

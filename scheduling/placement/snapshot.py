@@ -19,6 +19,10 @@ class Place(NamedTuple):
     gpu_model: str
     reservation: str = ""
 
+    @property
+    def name(self) -> str:
+        return f"{self.cluster}/{self.gpu_model}"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeView:
@@ -95,6 +99,8 @@ class Need:
     cheapest: bool = False  # price comes before every other score
     borrows: bool = False  # it may run in another's reservation while that is idle
     data: tuple[str, ...] = ()  # the clusters where its data is at home
+    places: frozenset[str] = frozenset()  # the only pools that will do, as CLUSTER/MODEL; empty allows all
+    warm: frozenset[str] = frozenset()  # the clusters that have its weights, which count for more than price
     beside: str = ""  # its parent's cluster, which it stays on if it can
     failing_over: bool = False
     only_standby: bool = False

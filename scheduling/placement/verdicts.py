@@ -99,6 +99,8 @@ def _lost_by(offer: Offer, winner: Offer) -> str:
         return f"it could start by preempting, but {place} has idle GPUs"
     if mine.off_standby > theirs.off_standby:
         return f"it could start now, but {place} is a standby cluster"
+    if mine.cold > theirs.cold:
+        return f"it could start now, but {place} has its weights"
     if mine.price > theirs.price:
         return f"it could start now, but {place} is cheaper"
     gap, term = max((a - b, name) for a, b, name in zip(mine.terms, theirs.terms, Terms._fields, strict=True))

@@ -9,6 +9,10 @@ from typing import Protocol
 UNITS_PER_GPU = 1000
 
 
+def whole_gpus(units: int) -> int:
+    return -(-units // UNITS_PER_GPU)
+
+
 class Hardware(Protocol):
     @property
     def gpus(self) -> int: ...

@@ -8,7 +8,7 @@ from scheduling.reading.fleet import Fleet
 from tenants.models import Project
 from tenants.tiers import Tier
 
-CHEAPEST = (Workload.Kind.SWEEP, Workload.Kind.NOTEBOOK)
+CHEAPEST = (Workload.Kind.SWEEP, Workload.Kind.NOTEBOOK, Workload.Kind.REPLICA)
 # With its demands, these are all of a workload that its need depends on.
 COLUMNS = (
     *("project_id", "tier", "kind", "restart", "gpu_model", "wanted_cluster_id", "reservation_id"),
@@ -66,7 +66,7 @@ class Needs:
         restarts = workload.restart == Workload.Restart.MOORAGE
         return Need(
             shape=demands.shape,
-            tier=Tier(workload.tier or Tier.RECLAIMABLE),
+            tier=workload.counted_tier,
             last_task=demands.last_task,
             gpu_model=gpu_model if demands.shape.gpus else workload.gpu_model,
             vendor=vendor,
@@ -83,6 +83,8 @@ class Needs:
             cheapest=workload.kind in CHEAPEST,
             borrows=workload.tier == Tier.RECLAIMABLE and restarts and not demands.begins_later,
             data=tuple(fleet.names[home] for home in homes if home in fleet.names),
+            places=frozenset(demands.places),
+            warm=frozenset(demands.warm),
             beside=fleet.names.get(beside or 0, ""),
             failing_over=workload.failing_over,
             only_standby=workload.failing_over and workload.failover == Workload.Failover.STANDBY,

@@ -71,6 +71,10 @@ class Owners:
     def standing(self, project_id: int) -> Standing:
         return self.standings[self.projects[project_id].tenant_id]
 
+    def default_tier(self, project_id: int) -> Tier:
+        entitled = {limit.tier for limit in self._tiers[self.projects[project_id].tenant_id] if limit.gpus}
+        return next((tier for tier in (Tier.FLEXIBLE, Tier.GUARANTEED) if tier in entitled), Tier.RECLAIMABLE)
+
     def of(self, project_id: int, user_id: int | None) -> Owner:
         project = self.projects[project_id]
         tenant = project.tenant_id

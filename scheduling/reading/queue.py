@@ -22,7 +22,6 @@ from scheduling.reading.terms import tuning
 from scheduling.waits import FOR_QUOTA, FOR_TIER, WAITS
 from tenants.billing.usage import Seconds
 from tenants.models import Project
-from tenants.tiers import Tier
 
 RECENTLY = timedelta(days=7)
 RECOUNT_SECONDS = 300
@@ -164,7 +163,7 @@ class Queue:
             started = attempt.started_at or self.fleet.now
             running = Running(
                 owner=self.owners.of(workload.project_id, workload.user_id),
-                tier=Tier(workload.tier or Tier.RECLAIMABLE),
+                tier=workload.counted_tier,
                 place=place,
                 gpus=attempt.gpus_held,
                 units=attempt.units_held,

@@ -20,6 +20,7 @@ from scheduling.actions import states
 from scheduling.actions.drafting import fewest_nodes, option
 from scheduling.models import Attempt, Cause, ClusterPolicy, Workload
 from scheduling.sbatch import JobSpec
+from scheduling.secrets import workload_secret
 from scheduling.submission import Submission
 from scheduling.waits import WAITS
 from tenants import slurm_names
@@ -84,6 +85,7 @@ def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
         stdout=spec.stdout,
         stderr=spec.stderr,
         environment=tuple(environment.items()),
+        secret=workload_secret(workload.pk) if workload.kept else "",
     )
 
 
