@@ -21,6 +21,7 @@ _https = _base.scheme == "https"
 OPERATOR_NAME: str = env.str("OPERATOR_NAME", "Moorage")
 GATEWAY_URL: str = env.str("GATEWAY_URL", f"{URL_BASE}/v1").rstrip("/")
 REDIS_URL: str = env.str("REDIS_URL")
+SERVING_USER: str = env.str("SERVING_USER", "moorage-serving")
 SECRETS_DIR: str = env.str("SECRETS_DIR", "")
 POLL_SECONDS: int = env.int("POLL_SECONDS", 5)
 METER_SECONDS: int = env.int("METER_SECONDS", 300)

@@ -1,6 +1,7 @@
 """The real settings. conftest.py starts PostgreSQL and Redis, and fills in where they are."""
 
 import os
+import socket
 
 for name in [name for name in os.environ if name.startswith("MOORAGE_") and "_TEST_" not in name]:
     del os.environ[name]
@@ -22,3 +23,9 @@ DATABASES["default"]["HOST"] = "/nonexistent"
 # Without a server, `makemigrations --check` would wait for the pool to give up.
 DATABASES["default"]["OPTIONS"]["pool"] = False
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+
+# No test asks the real hub. This port is ours, and refuses every connection, since nothing listens on it.
+_no_hub = socket.socket()
+_no_hub.bind(("127.0.0.1", 0))
+os.environ["HF_ENDPOINT"] = f"http://127.0.0.1:{_no_hub.getsockname()[1]}"
+os.environ.pop("HF_TOKEN", None)

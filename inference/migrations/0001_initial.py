@@ -11,8 +11,8 @@ class Migration(migrations.Migration):
 
     dependencies = [
         ("federation", "0002_initial"),
-        ("scheduling", "0002_initial"),
-        ("tenants", "0003_tokens_in_the_ledger"),
+        ("scheduling", "0003_kept_workloads"),
+        ("tenants", "0004_house"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
@@ -272,6 +272,28 @@ class Migration(migrations.Migration):
                 ),
                 ("reason", models.TextField(blank=True)),
                 ("ready_replicas", models.PositiveSmallIntegerField(default=0)),
+                ("wanted_replicas", models.PositiveSmallIntegerField(default=0, editable=False)),
+                ("scaled_at", models.DateTimeField(editable=False, null=True)),
+                (
+                    "used_at",
+                    models.DateTimeField(
+                        editable=False, help_text="Kept here in case Redis forgets.", null=True
+                    ),
+                ),
+                (
+                    "needed_at",
+                    models.DateTimeField(
+                        editable=False, help_text="When one fewer was last too few.", null=True
+                    ),
+                ),
+                ("failures", models.PositiveIntegerField(default=0, editable=False, help_text="In a row.")),
+                (
+                    "failure",
+                    models.TextField(
+                        blank=True, editable=False, help_text="The last. It may be for staff alone."
+                    ),
+                ),
+                ("retry_at", models.DateTimeField(editable=False, null=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("retired_at", models.DateTimeField(blank=True, null=True)),
                 (
@@ -522,8 +544,27 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("port", models.PositiveIntegerField(blank=True, null=True)),
+                (
+                    "recipe",
+                    models.CharField(
+                        blank=True, help_text="A digest of what it was started with.", max_length=64
+                    ),
+                ),
+                ("phase", models.CharField(blank=True, help_text="As its runner last said.", max_length=12)),
+                ("node_address", models.CharField(blank=True, max_length=255)),
+                ("node_port", models.PositiveIntegerField(blank=True, null=True)),
+                (
+                    "unwell_at",
+                    models.DateTimeField(
+                        blank=True, help_text="Since when it has not said `ready`.", null=True
+                    ),
+                ),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("ready_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "drained_at",
+                    models.DateTimeField(blank=True, help_text="When it left the routes.", null=True),
+                ),
                 ("ended_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "endpoint",
@@ -741,6 +782,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="call",
             index=models.Index(fields=["project", "-started_at"], name="calls_by_project"),
+        ),
+        migrations.AddIndex(
+            model_name="call",
+            index=models.Index(fields=["started_at"], name="calls_by_time"),
+        ),
+        migrations.AddIndex(
+            model_name="call",
+            index=models.Index(
+                condition=models.Q(("outcome", "answered"), _negated=True),
+                fields=["started_at"],
+                name="calls_gone_wrong",
+            ),
         ),
         migrations.AddIndex(
             model_name="replica",

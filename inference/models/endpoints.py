@@ -118,6 +118,15 @@ class Endpoint(models.Model):
     state = models.CharField(max_length=10, choices=State, default=State.UNLOADED)
     reason = models.TextField(blank=True)
     ready_replicas = models.PositiveSmallIntegerField(default=0)
+    # What the autoscaler remembers.
+    wanted_replicas = models.PositiveSmallIntegerField(default=0, editable=False)
+    scaled_at = models.DateTimeField(null=True, editable=False)
+    used_at = models.DateTimeField(null=True, editable=False, help_text="Kept here in case Redis forgets.")
+    needed_at = models.DateTimeField(null=True, editable=False, help_text="When one fewer was last too few.")
+    failures = models.PositiveIntegerField(default=0, editable=False, help_text="In a row.")
+    failure = models.TextField(blank=True, editable=False, help_text="The last. It may be for staff alone.")
+    retry_at = models.DateTimeField(null=True, editable=False)
+
     created_at = models.DateTimeField(auto_now_add=True)
     retired_at = models.DateTimeField(null=True, blank=True)
 
@@ -156,3 +165,11 @@ class Endpoint(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def in_folder(self) -> bool:
+        return self.source.startswith("/")
+
+    @property
+    def uninspected(self) -> bool:
+        return self.kind == self.Kind.MODEL and not self.url and not self.anatomy

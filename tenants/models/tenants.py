@@ -24,6 +24,12 @@ class Tenant(models.Model):
     regions = models.JSONField(
         default=list, blank=True, help_text="Its work runs only on clusters in these. Empty allows all."
     )
+    house = models.BooleanField(
+        default=False,
+        db_default=False,
+        editable=False,
+        help_text="The operator's own, whose work is the shared models' replicas.",
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -1,0 +1,1 @@
+"""What a site worker does for replicas."""
