@@ -36,11 +36,11 @@ class Answer(NamedTuple):
 
 
 class Claim:
-    """It holds `fixed`, and `each` for as many output tokens, from `least` to `most`, as the budget allows."""
+    """It holds `fixed`, and `each` for as many output tokens from `least` to `most` as there is room for."""
 
     __slots__ = (
-        *("amount", "cap", "chat", "continues", "counted", "each", "fixed", "grant", "id", "input"),
-        *("least", "most", "replica", "route", "started", "tokens", "wanted"),
+        *("amount", "chat", "continues", "counted", "each", "fixed", "grant", "id", "input"),
+        *("least", "most", "replica", "route", "started", "tokens"),
     )
 
     def __init__(self, call: str, grant: Grant, route: Route) -> None:
@@ -49,8 +49,7 @@ class Claim:
         self.input = 0  # an estimate, in tokens
         self.chat, self.continues = "", False
         self.counted = False  # against its key's rate limits
-        self.wanted = True  # if not, a hold that is granted is given straight back
-        self.replica, self.started, self.tokens, self.amount, self.cap = "", 0.0, 0, 0, NO_CAP
+        self.replica, self.started, self.tokens, self.amount = "", 0.0, 0, 0
 
     def _note(self) -> str:
         grant, route = self.grant, self.route
@@ -62,7 +61,6 @@ class Claim:
         grant, account, day = self.grant, self.grant.account, int(now // DAY)
         day_cap, week_cap = account.day.of(day), account.week.of(week_of(day))
         self.started = now
-        self.cap = week_cap if day_cap == NO_CAP or NO_CAP < week_cap < day_cap else day_cap
         first = not self.counted
         return (
             self.id,

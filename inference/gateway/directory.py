@@ -118,10 +118,12 @@ class Source(Protocol):
 
     def routes(self) -> list[Route]: ...
 
-    def rebuild(self, records: Sequence[Record]) -> None:
-        """Put the records in the ledger, and make Redis's counters agree with it."""
+    def book(self, records: Sequence[Record]) -> None:
+        """Put the records in the ledger, unless they are there."""
 
-    def keep_ledger(self) -> None:
-        """What the worker does on each tick, for when it doesn't."""
+    def rebuild(self, records: Sequence[Record]) -> None:
+        """Book them, and the usage stream, and make Redis's counters agree with the ledger."""
+
+    def end_lapsed_holds(self) -> None: ...
 
     def ask_for_replicas(self) -> None: ...

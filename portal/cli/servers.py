@@ -64,6 +64,23 @@ def web(host: str, port: int) -> None:
 
 
 @serve.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8001, show_default=True, type=click.IntRange(1, 65535))
+def gateway(host: str, port: int) -> None:
+    """The OpenAI-compatible API. Run as many as you need."""
+    _without_cluster_secrets()
+    from inference.gateway import server
+    from inference.source import new_gateway
+
+    app = new_gateway()
+    gc.freeze()
+    try:
+        server.serve(app, host, port)
+    except OSError as error:
+        raise click.ClickException(f"The gateway can't listen on {host}:{port}: {error.strerror}") from None
+
+
+@serve.command()
 def worker() -> None:
     """Placement, sweeps and mail."""
     _without_cluster_secrets()
