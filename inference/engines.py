@@ -157,6 +157,6 @@ def _vllm(name: str, embed: bool, context: int, concurrency: int, gpus: int) -> 
         # Its key doesn't guard /invocations, so on a port the node's other users could call the model.
         command=("vllm", "serve", WEIGHTS, "--uds", SOCKET),
         arguments=tuple(map(str, words)),
-        environment=(("VLLM_NO_USAGE_STATS", "1"), ("VLLM_LOGGING_LEVEL", "INFO")),
+        environment=(("VLLM_NO_USAGE_STATS", "1"),),
         key_variable="VLLM_API_KEY",
     )

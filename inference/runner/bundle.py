@@ -32,12 +32,17 @@ class Packed:
 
 
 sys.meta_path.insert(0, Packed())
-importlib.import_module("inference.runner.main").main(PLAN)
+importlib.import_module("inference.runner.{module}").main(PLAN)
 '''
 
 
 def script(plan: Plan) -> str:
-    return SCRIPT.format(plan=ascii(plan.as_json()), modules=_modules())
+    return packed("main", plan.as_json())
+
+
+def packed(module: str, plan: str) -> str:
+    """A script that gives the plan to `main` in that module."""
+    return SCRIPT.format(module=module, plan=ascii(plan), modules=_modules())
 
 
 @functools.lru_cache(maxsize=1)

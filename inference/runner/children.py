@@ -17,6 +17,11 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 COMPLAINT = re.compile(r"error|exception|fatal|out of memory|not found", re.IGNORECASE)
 # What engines and srun add after the line that gives the cause.
 AFTERWORD = re.compile(r"exiting due to|See root cause|^srun: error: .*task \d|^Traceback")
+# Of a discreet child's output only these words are kept: they tell what kind of trouble it had.
+TROUBLE = re.compile(
+    r"out of memory|oom.kill|(?:CUDA|HIP|ROCm|NCCL) error|GGML_ASSERT|Segmentation fault"
+    r"|\b[A-Za-z]{2,30}Error\b"
+)
 
 _prctl = ctypes.CDLL(None).prctl
 _starting = threading.Lock()
@@ -31,6 +36,7 @@ class Child:
             _prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
             signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM] if shielded else [])
 
+        self.discreet = False
         self._stop_signal = signal.SIGINT if shielded else signal.SIGTERM
         self._tail: Deque[str] = collections.deque(maxlen=200)
         try:
@@ -84,7 +90,12 @@ class Child:
         pipe = self.process.stdout
         assert pipe
         for line in iter(lambda: pipe.readline(8192), b""):
-            self._tail.append(re.sub(r"\x1b\[[0-9;]*m", "", line.decode("utf-8", "replace")).strip())
+            text = re.sub(r"\x1b\[[0-9;]*m", "", line.decode("utf-8", "replace")).strip()
+            if self.discreet:
+                text = ", ".join(TROUBLE.findall(text)[:3])
+                line = f"moorage: The engine speaks of: {text}\n".encode() if text else b""
+            else:
+                self._tail.append(text)
             # With the log's disk full, the pipe must still be emptied.
             with contextlib.suppress(OSError):
                 os.write(1, line)

@@ -116,7 +116,9 @@ class Runner:
         )
 
     def _serve(self, engine: Engine) -> None:
-        """From here on a failure quotes no output: that could hold a prompt, and other tenants see it."""
+        # Whatever its flags, an engine quotes a request that it can't parse. So from here on, its output
+        # reaches neither the log nor the status.
+        engine.child.discreet = not self.plan.service
         self.relay.engine = engine.address
         self.relay.say(proof.READY)
         self._report(status.READY, "Ready")

@@ -28,6 +28,9 @@ class Handler(BaseHTTPRequestHandler):
             Path("thinking").touch()
             self.connection.recv(1)
             Path("stopped-thinking").touch()
+        elif self.path == "/crash":
+            print("torch.OutOfMemoryError while answering 'a private prompt'", flush=True)
+            os._exit(4)
         elif self.path == "/slow":
             self.answer(200, b"begin", more=3)
             while not Path("go-on").exists():

@@ -89,6 +89,14 @@ def test_an_engine_that_is_missing_or_crashes_while_starting_fails_with_the_caus
     assert "There is no llama-server on the job's PATH" in node.run().failure()
 
 
+def test_a_crash_while_serving_leaves_its_kind_in_the_log_but_no_prompt(node):
+    job = node.serve()
+    assert heard(job.connect(then=b"GET /crash HTTP/1.1\r\n\r\n")) == b""
+    assert job.failure() == "The engine ended with status 4. The replica's log may say why."
+    assert "OutOfMemoryError" in job.log
+    assert "private" not in job.log
+
+
 def test_an_engine_that_hangs_while_starting_is_killed_at_the_deadline(node):
     job = node.run(model_plan(node.model, start_seconds=3), hold=True, FAKE="stubborn daemon")
     processes = processes_of(job)

@@ -16,7 +16,8 @@ QUESTION = "What is the capital of France?"
 @pytest.fixture
 def model(node):
     fetched = downloads.fetch()
-    node.install("llama-server", f'OMP_WAIT_POLICY=passive KMP_BLOCKTIME=0 exec "{fetched.server}" "$@"')
+    node.install("llama-server", f'exec "{fetched.server}" "$@"')
+    node.environment["SLURM_CPUS_ON_NODE"] = "1"  # on a busy machine, more threads are slower
     return fetched.model.parent
 
 
@@ -55,6 +56,7 @@ def test_smollm2_names_the_capital_of_france_through_the_relay_and_logs_no_promp
     assert events(text)[-1]["response"]["usage"]["output_tokens"] == 3
     code, text = post(job, "/v1/completions", prompt="France " * 300)
     assert (code, json.loads(text)["error"]["n_ctx"]) == (400, 256)
+    assert "France" in post(job, "/v1/chat/completions", messages=[{"content": "France, with no role"}])[1]
     assert job.request("POST", "/v1/completions", "{}", headers={}).status == 401
     assert job.request("GET", "/slots").status == 501
     assert job.stop() == 0
