@@ -13,10 +13,9 @@ from inference.actions.booking import book_calls
 from inference.gateway.app import Gateway
 from inference.gateway.directory import Grant, Route
 from inference.gateway.records import Record
+from inference.queues import SCALE
 from inference.reading.directory import read_grants, read_routes
 from scheduling import queues
-
-SCALE = "inference.scale"
 
 
 @contextmanager

@@ -100,9 +100,7 @@ class Counters:
         while True:
             try:
                 await self._join()
-                if self._away:
-                    log.warning("Serving again")
-                self.open, self._away = True, False
+                self.open = True
                 await self._serve()
             except (RedisError, OSError, DatabaseAway, Stale) as error:
                 await self._redis.disconnect(nowait=True)
@@ -196,6 +194,9 @@ class Counters:
             del self._ended[:ended], self._records[: len(unsent)]
             self._booked = 0
             wanted = {claim.id: claim for claim, _ in self._ended} | self._holding
+        if self._away:
+            log.warning("Serving again")
+        self._away = False
         await self._mend_holds(epoch, dict(wanted))
         self._epoch = epoch
         await asyncio.sleep(opens - self._loop.time())
@@ -213,7 +214,7 @@ class Counters:
 
     def _give_up(self, error: Exception) -> None:
         if not self._away:
-            log.error("Refusing requests, because they can't be metered: %r", error)
+            log.error("Refusing requests, because they can't be metered: %s", str(error) or "Redis is silent")
         self._away = True
         for _, _, answer in self._asks:
             if not answer.done():
