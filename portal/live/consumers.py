@@ -12,7 +12,7 @@ from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from django.template.loader import render_to_string
 
 from portal.live.door import member_on
-from portal.live.publishing import FLEET, tenant_group
+from portal.live.publishing import FLEET, SHARED_MODELS, tenant_group
 from portal.pages.fleet_map import fleet_map
 from tenants.access import Actor
 
@@ -111,3 +111,10 @@ class Updates(AsyncJsonWebsocketConsumer):
             await asyncio.sleep(min(PAUSE_SECONDS + 4 * (time.monotonic() - began), HEARTBEAT_SECONDS / 2))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.due.wait(), self.refresh_at - time.monotonic())
+
+
+class ModelUpdates(Updates):
+    """For pages that show shared models, which are no tenant's."""
+
+    def groups_of(self, actor: Actor) -> list[str]:
+        return [*super().groups_of(actor), SHARED_MODELS]

@@ -8,6 +8,7 @@ import time
 log = logging.getLogger(__name__)
 
 FLEET = "fleet"
+SHARED_MODELS = "models"
 STAFF = "staff"  # hears of every change
 PAUSE_SECONDS = 0.2
 PATIENCE_SECONDS = 5

@@ -4,7 +4,8 @@ from django.db import transaction
 from django.dispatch import receiver
 
 from federation.signals import fleet_changed
-from portal.live.publishing import FLEET, publish, tenant_group
+from inference.signals import endpoints_changed
+from portal.live.publishing import FLEET, SHARED_MODELS, publish, tenant_group
 from scheduling.signals import workloads_changed
 from tenants.models import Tenant
 from tenants.signals import terms_changed
@@ -17,6 +18,11 @@ def _after_commit(groups: set[str]) -> None:
 @receiver(workloads_changed)
 def show_workloads(tenant_ids: set[int], **_: object) -> None:
     _after_commit(set(map(tenant_group, tenant_ids)))
+
+
+@receiver(endpoints_changed)
+def show_endpoints(tenant_ids: set[int] | None, **_: object) -> None:
+    _after_commit({SHARED_MODELS} if tenant_ids is None else set(map(tenant_group, tenant_ids)))
 
 
 @receiver(fleet_changed)

@@ -16,6 +16,7 @@ from portal.pages.fleet_map import fleet_map
 from portal.pages.gauges import gauges, stand_ins
 from portal.pages.periods import Period
 from portal.pages.quotas import quota_gauges, running_high
+from portal.pages.serving.spending import token_use, visible_spending
 from scheduling.actions.quotas import visible_quotas
 from scheduling.models import Workload
 from scheduling.visibility import visible_workloads
@@ -39,7 +40,11 @@ def _commitment(actor: Actor) -> dict[str, Any]:
 
 
 def _month(actor: Actor) -> dict[str, Any]:
-    return {"chart": daily_chart(visible_usage(actor), Period.month_of(timezone.now().date()))}
+    month = Period.month_of(timezone.now().date())
+    return {
+        "chart": daily_chart(visible_usage(actor), month),
+        "tokens": token_use(visible_spending(actor), month),
+    }
 
 
 def _recent(actor: Actor) -> dict[str, Any]:

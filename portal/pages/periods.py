@@ -21,6 +21,10 @@ class Period:
         first = day.replace(day=1)
         return cls(first, (first + 32 * DAY).replace(day=1) - DAY)
 
+    @classmethod
+    def ending(cls, last: date, days: int) -> Self:
+        return cls(last - (days - 1) * DAY, last)
+
     @property
     def start(self) -> datetime:
         return midnight(self.first)
@@ -39,6 +43,6 @@ def usual_periods(today: date) -> dict[str, Period]:
     return {
         "This month": this_month,
         "Last month": Period.month_of(this_month.first - DAY),
-        "7 days": Period(today - 6 * DAY, today),
-        "90 days": Period(today - 89 * DAY, today),
+        "7 days": Period.ending(today, 7),
+        "90 days": Period.ending(today, 90),
     }

@@ -14,6 +14,7 @@ from portal.pages.door import PageRequest, page
 from portal.pages.forms import Form
 from portal.pages.members import change_member
 from portal.pages.quotas import quota_gauges, quotas_on, running_high
+from portal.pages.serving.budgets import budgets_of
 from scheduling.models import Attempt, ClusterPolicy, Workload
 from scheduling.reading.terms import committed_gpus
 from tenants import slurm_names
@@ -112,6 +113,7 @@ def detail(request: PageRequest, project_slug: str) -> HttpResponse:
         "sbatch": list(_sbatch_flags(project, clusters)),
         "quotas": quotas,
         "high": running_high(quotas),
+        "budget": budgets_of([project])[0],
         "volumes": volumes_of(project).prefetch_related("clusters"),
         "regions": None if project.allowed_regions is None else sorted(project.allowed_regions),
         "clusters": clusters,

@@ -55,7 +55,9 @@ class SubmitForm(Form):
         choices=[("command", "Command"), ("script", "Paste a script"), ("upload", "Upload a script")],
         widget=forms.RadioSelect,
     )
-    command = lines_field("Command", "python train.py --epochs 10", 3, "For bash. On several nodes, each runs it.")
+    command = lines_field(
+        "Command", "python train.py --epochs 10", 3, "For bash. On several nodes, each runs it."
+    )
     script = lines_field(
         "Script",
         "#!/bin/bash\n#SBATCH --gpus=4\n#SBATCH --time=2:00:00\n\nsrun python train.py",
@@ -84,7 +86,9 @@ class SubmitForm(Form):
     directory = line_field("Working directory", "The workload's own folder")
     container_image = line_field("Container image", "/images/pytorch.sqsh", "Needs a cluster with Pyxis.")
     container_mounts = line_field("Container mounts", "/data:/data")
-    environment = lines_field("Environment", "NAME=value", 3, "One variable a line. Values are never shown again.")
+    environment = lines_field(
+        "Environment", "NAME=value", 3, "One variable a line. Values are never shown again."
+    )
     notify = forms.BooleanField(label="Email me when it ends", required=False)
     kind = choice_field(
         "Kind",

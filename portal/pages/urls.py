@@ -14,6 +14,7 @@ from portal.pages import (
     usage,
     workloads,
 )
+from portal.pages.serving import budgets, catalogue, evaluations, keys, playground, services
 
 urlpatterns = [
     path("", dashboard.home, name="home"),
@@ -37,6 +38,23 @@ urlpatterns = [
     path("reservations/<slug:reservation_id>/", reservations.detail, name="reservation"),
     path("reservations/<slug:reservation_id>/cancel/", reservations.cancel, name="reservation-cancel"),
     path("quotas/", quotas.index, name="quotas"),
+    path("models/", catalogue.index, name="models"),
+    path("models/new/", catalogue.create, name="model-new"),
+    path("models/evaluate/", evaluations.submit, name="evaluate"),
+    path("models/<int:endpoint_id>/", catalogue.detail, name="model"),
+    path("models/<int:endpoint_id>/edit/", catalogue.edit, name="model-edit"),
+    path("models/<int:endpoint_id>/retire/", catalogue.retire, name="model-retire"),
+    path("playground/", playground.index, name="playground"),
+    path("playground/chat/", playground.chat, name="playground-chat"),
+    # A proxy may send /services/ to the gateway.
+    path("hosted-services/", services.index, name="services"),
+    path("hosted-services/new/", services.create, name="service-new"),
+    path("hosted-services/<int:endpoint_id>/", services.detail, name="service"),
+    path("hosted-services/<int:endpoint_id>/edit/", services.edit, name="service-edit"),
+    path("hosted-services/<int:endpoint_id>/retire/", services.retire, name="service-retire"),
+    path("keys/", keys.index, name="keys"),
+    path("keys/<int:key_id>/revoke/", keys.revoke, name="key-revoke"),
+    path("budgets/", budgets.index, name="budgets"),
     path("usage/", usage.index, name="usage"),
     path("usage/export/", usage.export, name="usage-export"),
     path("contract/", contract.index, name="contract"),

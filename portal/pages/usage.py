@@ -14,10 +14,12 @@ from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import DATES, Form
 from portal.pages.periods import Period, usual_periods
+from portal.pages.serving.spending import by_project, estimated_tokens, token_use, visible_spending
 from tenants.billing.exports import export_response
 from tenants.billing.usage import totals_between, usage_between, visible_usage
 from tenants.errors import Refused
 from tenants.models import Meter, UsageRow
+from tenants.models.usage import OF_JOBS
 
 PAGE_SIZE = 25
 MOST_DAYS_CHARTED = 190
@@ -71,7 +73,9 @@ def index(request: PageRequest) -> HttpResponse:
         period = PeriodForm(request.GET).period()
     except Refused as error:
         period, problem = Period.month_of(today), f"{error} This month is shown instead."
-    rows = visible_usage(request.actor)
+    rows = visible_usage(request.actor).filter(OF_JOBS)
+    spending = visible_spending(request.actor)
+    tokens, estimated = token_use(spending, period), estimated_tokens(request.actor, period)
     totals = totals_between(rows, period.start, period.end, "meter", *DIMENSIONS)
     runs = Paginator(_runs(rows, period), PAGE_SIZE).get_page(request.GET.get("page"))
     on_page = rows.filter(source__in=[run["source"] for run in runs])
@@ -82,6 +86,10 @@ def index(request: PageRequest) -> HttpResponse:
         "totals": {m: sum(total for key, total in totals.items() if key[0] == m) for m in Meter.values},
         "breakdowns": [(name, DIMENSIONS[name], _shares(totals, i)) for i, name in enumerate(DIMENSIONS)],
         "chart": daily_chart(rows, period) if period.length <= MOST_DAYS_CHARTED else None,
+        "tokens": tokens,
+        "token_projects": by_project(spending, period),
+        "estimated": sum(estimated.values()),
+        "token_models": [(line, estimated.get(line.name)) for line in tokens.models],
         "page": runs,
         "rows": list(usage_between(on_page, period.start, period.end))[::-1],
         "visible_projects": set(request.actor.projects().values_list("slug", flat=True)),

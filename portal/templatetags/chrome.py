@@ -11,21 +11,28 @@ from portal.pages.brand import Look, look_of
 
 register = template.Library()
 
+# Each with its group, and the permission that it needs.
 SECTIONS = (
-    ("home", "Dashboard", ""),
-    ("workloads", "Workloads", ""),
-    ("projects", "Projects", ""),
-    ("reservations", "Reservations", ""),
-    ("quotas", "Quotas", ""),
-    ("usage", "Usage", ""),
-    ("contract", "Contract", "view_billing"),
-    ("tokens", "API tokens", ""),
-    ("settings", "Settings", "manage_tenant"),
+    ("", "home", "Dashboard", ""),
+    ("", "projects", "Projects", ""),
+    ("", "usage", "Usage", ""),
+    ("Compute", "workloads", "Workloads", ""),
+    ("Compute", "reservations", "Reservations", ""),
+    ("Compute", "quotas", "Quotas", ""),
+    ("Inference", "models", "Models", ""),
+    ("Inference", "playground", "Playground", ""),
+    ("Inference", "services", "Services", ""),
+    ("Inference", "keys", "Keys", ""),
+    ("Inference", "budgets", "Budgets", ""),
+    ("Account", "contract", "Contract", "view_billing"),
+    ("Account", "tokens", "API tokens", ""),
+    ("Account", "settings", "Settings", "manage_tenant"),
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Section:
+    group: str
     name: str
     label: str
     url: str
@@ -46,11 +53,11 @@ def operator_name() -> str:
 @register.simple_tag(takes_context=True)
 def sections(context: template.Context) -> dict[str, Section]:
     request, found = context["request"], {}
-    for name, label, permission in SECTIONS:
+    for group, name, label, permission in SECTIONS:
         if not permission or request.actor.can(permission, request.tenant):
             url = reverse(name)
             current = request.path == url or (url != "/" and request.path.startswith(url))
-            found[name] = Section(name, label, url, current)
+            found[name] = Section(group, name, label, url, current)
     return found
 
 

@@ -12,6 +12,7 @@ from scheduling.models import Attempt, Workload
 register = template.Library()
 
 UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+LARGE = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 NOTHING = "\N{EN DASH}"
 
 
@@ -34,6 +35,16 @@ def amount(quantity: Decimal) -> str:
     if 0 < quantity < Decimal("0.01"):
         return "<0.01"
     return exact(quantity.quantize(Decimal("0.01" if quantity < 10 else "0.1"), ROUND_DOWN))
+
+
+@register.filter
+def short(count: Decimal | int) -> str:
+    """Such as "1.25M", rounded down. Under 10,000 it is written out."""
+    for size, letter in LARGE:
+        if count >= max(size, 10_000):
+            part = Decimal(count) / size
+            return exact(part.quantize(Decimal(10) ** min(0, part.adjusted() - 2), ROUND_DOWN)) + letter
+    return amount(Decimal(count))
 
 
 @register.filter

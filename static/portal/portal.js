@@ -29,6 +29,10 @@ document.addEventListener("change", (event) => {
   event.target.closest("[data-reveal-on-change]")?.querySelector("[hidden]")?.removeAttribute("hidden");
 });
 
+// A browser can't point at a bad field inside a closed section.
+document.addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
+document.querySelector("[data-long-form] [aria-invalid]")?.focus();
+
 // Otherwise a reload would send the form again.
 if (document.querySelector("[data-shown-once]")) history.replaceState(null, "", location.href);
 

@@ -25,8 +25,4 @@ if (form) {
   }
   project.addEventListener("change", offerTheProjectsOwn);
   offerTheProjectsOwn();
-
-  // A browser can't point at a bad field inside a closed section.
-  form.addEventListener("invalid", (event) => event.target.closest("details")?.setAttribute("open", ""), true);
-  form.querySelector("[aria-invalid]")?.focus();
 }

@@ -34,4 +34,28 @@ class Migration(migrations.Migration):
                 max_length=30,
             ),
         ),
+        migrations.AddIndex(
+            model_name="usagerow",
+            index=models.Index(
+                condition=models.Q(("meter__in", ["input_tokens", "output_tokens"]), _negated=True),
+                fields=["tenant", "end"],
+                name="usage_of_jobs",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="usagerow",
+            index=models.Index(
+                condition=models.Q(("meter__in", ["input_tokens", "output_tokens"]), _negated=True),
+                fields=["workload"],
+                name="usage_of_a_job",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="usagerow",
+            index=models.Index(
+                condition=models.Q(("estimated", True)),
+                fields=["tenant", "end"],
+                name="estimates",
+            ),
+        ),
     ]

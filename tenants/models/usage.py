@@ -15,6 +15,10 @@ class Meter(models.TextChoices):
     OUTPUT_TOKENS = "output_tokens", "Output tokens"
 
 
+# Tokens have two rows for each request. A query that says this has an index without them.
+OF_JOBS = ~models.Q(meter__in=["input_tokens", "output_tokens"])
+
+
 class UsageRow(models.Model):
     """A quantity used evenly from `start` up to `end`. A trigger keeps the ledger append-only.
 
@@ -54,6 +58,9 @@ class UsageRow(models.Model):
         indexes = [
             models.Index(fields=["tenant", "end"], name="usage_by_tenant"),
             models.Index(fields=["end"], name="usage_by_time"),
+            models.Index(fields=["tenant", "end"], condition=OF_JOBS, name="usage_of_jobs"),
+            models.Index(fields=["workload"], condition=OF_JOBS, name="usage_of_a_job"),
+            models.Index(fields=["tenant", "end"], condition=models.Q(estimated=True), name="estimates"),
         ]
         constraints = [
             models.CheckConstraint(condition=models.Q(start__lte=models.F("end")), name="usage_period")

@@ -1,0 +1,62 @@
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from inference.reading.budgets import Window, windows_of
+from portal.pages.door import PageRequest, page
+from scheduling.actions.quotas import WARN_AT
+from tenants.models import Project
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetGauge:
+    window: Window
+
+    @property
+    def percent(self) -> int:
+        cap = self.window.cap
+        return 0 if cap is None else min(100, int(100 * self.window.spent / cap)) if cap else 100
+
+    @property
+    def level(self) -> str:
+        return "full" if self.percent == 100 else "high" if self.percent >= min(WARN_AT) else ""
+
+    @property
+    def changes(self) -> bool:
+        return self.window.next_budget != self.window.cap
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    project: Project
+    gauges: tuple[BudgetGauge, ...]
+
+    @property
+    def matters(self) -> bool:
+        """It has a cap or will have one, or has spent something."""
+        return any(g.window.cap is not None or g.changes or g.window.spent for g in self.gauges)
+
+    @property
+    def high(self) -> BudgetGauge | None:
+        return max((gauge for gauge in self.gauges if gauge.level), key=lambda g: g.percent, default=None)
+
+
+def budgets_of(projects: Iterable[Project]) -> list[Budget]:
+    projects = list(projects)
+    windows = windows_of(projects, timezone.now())
+    return [Budget(project, tuple(map(BudgetGauge, windows[project.pk]))) for project in projects]
+
+
+def running_low(budgets: Iterable[Budget]) -> list[Budget]:
+    return sorted(
+        (budget for budget in budgets if budget.high), key=lambda b: -max(g.percent for g in b.gauges)
+    )
+
+
+@page("GET")
+def index(request: PageRequest) -> HttpResponse:
+    budgets = sorted(budgets_of(request.actor.projects().order_by("name")), key=lambda b: not b.matters)
+    return render(request, f"pages/budgets/{'list' if request.htmx else 'index'}.html", {"budgets": budgets})

@@ -1,0 +1,92 @@
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from inference.actions.endpoints import create_model, update_model
+from inference.actions.settling import require_manager
+from inference.models import Endpoint
+from inference.reading.catalogue import may_manage, usable_models
+from inference.reading.fitting import fit_of
+from portal.pages.door import PageRequest, page
+from portal.pages.periods import Period
+from portal.pages.serving.budgets import budgets_of, running_low
+from portal.pages.serving.choices import calling_projects, likeliest
+from portal.pages.serving.endpoints import find_endpoint, replicas_of, retire_one
+from portal.pages.serving.model_form import ModelForm
+from portal.pages.serving.snippets import KEY_VARIABLE, model_snippets
+from portal.pages.serving.spending import token_use, visible_spending
+from tenants.standing import standing
+
+MODEL = Endpoint.Kind.MODEL
+DAYS_CHARTED = 30
+
+
+@page("GET")
+def index(request: PageRequest) -> HttpResponse:
+    actor, models = request.actor, usable_models(request.tenant)
+    projects, example = calling_projects(actor), likeliest(models)
+    context = {
+        "models": models,
+        "may_call": bool(projects),
+        "may_add": actor.projects("manage_project").exists(),
+        "low": running_low(budgets_of(projects)),
+        "standing": standing(request.tenant, timezone.now()),
+        "snippets": example and model_snippets(example),
+        "gateway_url": settings.GATEWAY_URL,
+        "key_variable": KEY_VARIABLE,
+    }
+    return render(request, f"pages/models/{'list' if request.htmx else 'index'}.html", context)
+
+
+@page("GET")
+def detail(request: PageRequest, endpoint_id: int) -> HttpResponse:
+    actor = request.actor
+    model = find_endpoint(actor, MODEL, endpoint_id)
+    manages, period = may_manage(actor, model), Period.ending(timezone.now().date(), DAYS_CHARTED)
+    context = {
+        "endpoint": model,
+        "may_manage": manages,
+        "may_call": bool(calling_projects(actor)),
+        "may_evaluate": actor.projects("submit_work").exists(),
+        "replicas": replicas_of(model) if manages else [],
+        "fit": fit_of(model),
+        "tokens": token_use(visible_spending(actor).filter(endpoint=model), period),
+        "snippets": model_snippets(model),
+        "key_variable": KEY_VARIABLE,
+    }
+    return render(request, f"pages/models/{'changing' if request.htmx else 'detail'}.html", context)
+
+
+@page("GET", "POST")
+def create(request: PageRequest) -> HttpResponse:
+    actor = request.actor
+    form = ModelForm.posted(request, actor=actor)
+    if form.is_valid():
+        with form.showing_refusal():
+            values = form.settings()
+            model = create_model(actor, project=actor.project(values.pop("project")), **values)
+            messages.success(request, f"{model} is in the catalogue, for everyone in {request.tenant.name}.")
+            return redirect("model", model.pk)
+    return render(request, "pages/models/form.html", {"form": form}, status=form.status)
+
+
+@page("GET", "POST")
+def edit(request: PageRequest, endpoint_id: int) -> HttpResponse:
+    actor = request.actor
+    model = find_endpoint(actor, MODEL, endpoint_id)
+    require_manager(actor, model)
+    form = ModelForm.posted(request, actor=actor, endpoint=model)
+    if form.is_valid():
+        with form.showing_refusal():
+            changed = update_model(actor, model, **form.settings())
+            messages.success(request, "Saved." if changed else "Nothing was changed.")
+            return redirect("model", model.pk)
+    return render(request, "pages/models/form.html", {"form": form, "endpoint": model}, status=form.status)
+
+
+@page("POST")
+def retire(request: PageRequest, endpoint_id: int) -> HttpResponse:
+    retire_one(request, MODEL, endpoint_id)
+    return redirect("models")

@@ -1,0 +1,69 @@
+"""The fields that models and services share, and the two ways in which their forms are used."""
+
+from typing import Any, ClassVar
+
+from django import forms
+
+from federation.models import Cluster, Node
+from inference.models import Endpoint
+from portal.pages.fields import choice_field, count_field, line_field
+from portal.pages.forms import Form
+from portal.pages.serving.choices import offer_projects
+from tenants.access import Actor
+from tenants.tiers import TIER_CHOICES
+
+
+def _needed(label: str, help_text: str = "") -> forms.IntegerField:
+    return forms.IntegerField(label=label, min_value=1, help_text=help_text)
+
+
+class EndpointForm(Form):
+    """With an endpoint it edits that. Without, it makes one."""
+
+    DEFAULTS: ClassVar[dict[str, Any]] = {}
+    ADVANCED: ClassVar[tuple[str, ...]] = ()
+
+    project = forms.CharField(widget=forms.Select, help_text="Its GPU time is this project's usage.")
+    description = line_field("Description", "Optional", most=300)
+    image = line_field("Container image", "/images/server.sqsh", "Needs a cluster with Pyxis.")
+    serving = forms.ChoiceField(choices=Endpoint.Serving.choices, widget=forms.RadioSelect)
+    min_replicas = count_field("Replicas to keep", 0)
+    tier = choice_field("Their tier", [("", "Automatic"), *TIER_CHOICES], "Any more run on spare GPUs.")
+    max_replicas = _needed("Most replicas", "More start while requests wait.")
+    concurrency = _needed("Requests at once", "On each replica.")
+    idle_seconds = _needed("Idle seconds", "Unused for this long, a replica stops.")
+    start_seconds = _needed("Seconds to start", "A replica that isn't ready by then stops.")
+    gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.Select)
+    cluster = forms.CharField(required=False, widget=forms.Select)
+
+    def __init__(self, *args: Any, actor: Actor, endpoint: Endpoint | None = None) -> None:
+        super().__init__(*args)
+        self.endpoint, self.projects = endpoint, list(actor.projects("manage_project").order_by("name"))
+        shown = endpoint or Endpoint(**self.DEFAULTS)
+        self.initial = {name: getattr(shown, name) for name in self.fields if hasattr(Endpoint, name)}
+        self.initial |= {"cluster": str(shown.cluster or ""), "min_replicas": shown.min_replicas or 1}
+        offer_projects(self, self.projects)
+        found = Node.objects.exclude(gpu_model="").values_list("gpu_model", flat=True).order_by().distinct()
+        models = sorted({*found, shown.gpu_model} - {""})
+        self.fields["gpu_model"].widget.choices = [("", "Any"), *((model, model.upper()) for model in models)]
+        clusters = Cluster.objects.values_list("name", "name")
+        self.fields["cluster"].widget.choices = [("", "Any"), *clusters]
+        if endpoint:
+            del self.fields["name"], self.fields["project"]
+
+    @property
+    def advanced(self) -> list[forms.BoundField]:
+        return [self[name] for name in self.ADVANCED]
+
+    @property
+    def uses_advanced(self) -> bool:
+        changed = self.changed_data if self.is_bound else ()
+        return any(name in changed or name in self.errors for name in self.ADVANCED)
+
+    def settings(self) -> dict[str, Any]:
+        """An edit names only what it changes, so the action can keep the rest in step with that."""
+        values = self.cleaned_data
+        names = {*self.changed_data, "serving"} if self.endpoint else set(values)
+        if values["serving"] == Endpoint.Serving.ON_DEMAND:
+            names.discard("min_replicas")
+        return {name: values[name] for name in names}

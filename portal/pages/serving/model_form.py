@@ -1,0 +1,63 @@
+import json
+import shlex
+from typing import Any
+
+from django import forms
+
+from inference.models import Endpoint
+from portal.pages.fields import choice_field, count_field, line_field, lines_field
+from portal.pages.serving.endpoint_form import EndpointForm
+
+TASKS = [(Endpoint.Task.GENERATE, "Chat and completions"), (Endpoint.Task.EMBED, "Embeddings")]
+
+
+class ModelForm(EndpointForm):
+    ADVANCED = (
+        "revision",
+        "image",
+        "gpu_model",
+        "cluster",
+        "idle_seconds",
+        "start_seconds",
+        "arguments",
+        "config",
+    )
+
+    name = line_field("Name", "support-assistant", "What requests call it. It can't be changed later.", 100)
+    source = line_field(
+        "Source",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "A Hugging Face repository, or a folder in one of the project's volumes.",
+        500,
+    )
+    name.required = source.required = True
+    engine = choice_field("Engine", [("", "Automatic"), *Endpoint.Engine.choices])
+    task = forms.ChoiceField(label="Serves", choices=TASKS)
+    file = line_field("GGUF file", "Optional", "For llama.cpp, if there are several.", 300)
+    context = count_field("Context", 16, "Tokens in one request.")
+    context.widget.attrs["placeholder"] = "Automatic"
+    revision = line_field("Revision", "main", "A branch, tag or commit on the hub.", 100)
+    arguments = lines_field("Engine arguments", "--seed 1", 2, "As you would write them in a shell.")
+    config = lines_field(
+        "config.json", "", 2, "Only if the source's own can't be read. Its size comes from this."
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.initial = {**self.initial, "arguments": shlex.join(self.initial["arguments"])}
+
+    def clean_arguments(self) -> list[str]:
+        try:
+            return shlex.split(self.cleaned_data["arguments"])
+        except ValueError as error:
+            raise forms.ValidationError(f"{error}. Quote them as a shell would need.") from None
+
+    def clean_config(self) -> object:
+        text = self.cleaned_data["config"].strip()
+        try:
+            return json.loads(text) if text else None
+        except (ValueError, RecursionError):
+            raise forms.ValidationError("This is not JSON. Paste the whole of config.json.") from None
+
+    def clean_context(self) -> int:
+        return self.cleaned_data["context"] or 0
