@@ -195,7 +195,7 @@ CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 3, "max_retries": 0}
-CELERY_IMPORTS = ["scheduling.tasks"]
+CELERY_IMPORTS = ["scheduling.tasks", "inference.tasks"]
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "redbeat.RedBeatScheduler"
@@ -205,11 +205,12 @@ CELERY_BEAT_MAX_LOOP_INTERVAL = POLL_SECONDS
 # A second beat takes over this long after the first has died.
 CELERY_REDBEAT_LOCK_TIMEOUT = 5 * POLL_SECONDS
 CELERY_BEAT_SCHEDULE = {
-    "tick": {
-        "task": "scheduling.tick",
+    name: {
+        "task": task,
         "schedule": POLL_SECONDS,
         "options": {"queue": "control", "expires": 2 * POLL_SECONDS},
     }
+    for name, task in (("tick", "scheduling.tick"), ("serving", "inference.tick"))
 }
 
 LOGGING = {

@@ -3,6 +3,7 @@
 Workers serve every tenant, so here, and only here, the scope is lifted for a whole task.
 """
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from celery import shared_task
@@ -84,10 +85,14 @@ def _keep_limits() -> None:
 
 
 def sweep(*, thorough: bool = True) -> None:
-    """Each duty stands alone, so that one that fails doesn't stop the rest for every tenant."""
     duties = [*(HOUSEKEEPING if thorough else ()), place_waiting]
     if thorough or Attempt.objects.filter(ended_at=None, waiting__gt=0).exists():
         duties.append(_keep_limits)
+    each_alone(duties)
+
+
+def each_alone(duties: Iterable[Callable[[], object]]) -> None:
+    """So that a duty that fails doesn't stop the rest for every tenant."""
     failures = []
     for duty in duties:
         try:

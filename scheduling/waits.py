@@ -1,5 +1,6 @@
 """Why Slurm holds a job back, in a tenant's words."""
 
+BEING_PREEMPTED = "It is being preempted."
 FOR_QUOTA = "Waiting for room under a quota."
 FOR_TIER = "Waiting for room under the contract's limit on this tier."
 WAITS = {

@@ -2,15 +2,16 @@
 
 import base64
 import json
+import re
 import secrets
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from federation.slurm.access import Access
+from federation.slurm.access import ADDRESS, Access
 from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable, Unreadable
 from federation.slurm.latency import PROBE, RoundTrip, probe_request, read_round_trips
 from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read_outcome, wrapper_job
@@ -33,6 +34,7 @@ from federation.slurm.read.reservations import read_reservations
 from federation.slurm.read.topology import read_topology
 from federation.slurm.records import Counters, Job, Node, Policy
 from federation.slurm.shell import Reply, Shell, slurm_environment
+from federation.slurm.ssh import SshShell
 from federation.slurm.survey import Survey, missing_settings
 
 WRAPPER_SOURCE = Path(__file__).with_name("as_user.py")
@@ -96,6 +98,24 @@ class Slurm:
         if not nodes:
             raise Unreadable("The cluster listed no nodes")
         return nodes
+
+    def node_address(self, name: str) -> str:
+        """Where the cluster's other hosts reach a node."""
+        found = re.search(r"\bNodeAddr=(\S+)", self._ask("scontrol", "--all", "show", "node", name))
+        if not found or not ADDRESS.fullmatch(found[1]):
+            raise Unreadable(f"The cluster gave no address for {name}")
+        return found[1]
+
+    def open_way(self, name: str, host: str, port: int, preferred: int | None = None) -> tuple[str, int]:
+        """Where to connect to reach a port on a node: that port, or the near end of a tunnel to it."""
+        if not (isinstance(self._shell, SshShell) and self.access.tunnel_host):
+            return host, port
+        return self.access.tunnel_host, self._shell.forward(name, host, port, preferred, self._timeout)
+
+    def close_ways(self, unwanted: Callable[[str], bool]) -> None:
+        """Close this process's tunnels, by their names. Connections that are open through them stay open."""
+        if isinstance(self._shell, SshShell):
+            self._shell.cancel_forwards(unwanted, self._timeout)
 
     def jobs(self) -> list[Job]:
         """Every job that the controller remembers, those that have just ended included."""

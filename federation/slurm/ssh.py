@@ -5,9 +5,10 @@ import hashlib
 import math
 import shlex
 import shutil
+import socket
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -33,6 +34,8 @@ OPTIONS = {
     "ServerAliveInterval": "5",
     "StrictHostKeyChecking": "yes",
 }
+# This process's tunnels, by connection and then by name, each as ssh's -L takes it.
+_forwards: dict[str, dict[str, str]] = {}
 
 
 @cache
@@ -45,9 +48,20 @@ def _folder() -> Path:
 
 
 def close_connections() -> None:
-    for socket in _folder().glob("*.socket"):
-        command = ["ssh", "-F", "/dev/null", "-S", str(socket), "-O", "exit", "cluster"]
+    for path in _folder().glob("*.socket"):
+        command = ["ssh", "-F", "/dev/null", "-S", str(path), "-O", "exit", "cluster"]
         subprocess.run(command, env=ENVIRONMENT, capture_output=True, timeout=10)
+
+
+def _free_port(host: str, preferred: int | None) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in dict.fromkeys((preferred or 0, 0)):
+        try:
+            with socket.create_server((host, port), family=family) as probe:
+                return probe.getsockname()[1]
+        except OSError as error:
+            why = error.strerror
+    raise Unreachable(f"The site worker can't listen on its tunnel_host, {host}: {why}")
 
 
 class SshShell:
@@ -86,3 +100,23 @@ class SshShell:
         if reply.status in NOT_RUN:
             raise Unreachable(f"{argv[0]} {NOT_RUN[reply.status]} on {host}")
         return Reply(reply.status, output, errors)
+
+    def _control(self, order: str, forward: str, timeout: float) -> Reply:
+        command = [*self._ssh(timeout), "-O", order, "-L", forward, "--", self._access.ssh_host]
+        return run_process(command, ENVIRONMENT, "", timeout)
+
+    def forward(self, name: str, host: str, port: int, preferred: int | None, timeout: float) -> int:
+        """Listen on tunnel_host for a port that the cluster can reach. It replaces any tunnel so named."""
+        self.run(["true"], timeout=timeout)  # opens the connection, if it has dropped
+        self.cancel_forwards(name.__eq__, timeout)
+        near = _free_port(self._access.tunnel_host, preferred)
+        forward = f"[{self._access.tunnel_host}]:{near}:[{host}]:{port}"
+        if (reply := self._control("forward", forward, timeout)).status:
+            raise Unreachable(f"SSH could not open a tunnel: {' '.join(reply.errors.split())[-300:]}")
+        _forwards.setdefault(self._name, {})[name] = forward
+        return near
+
+    def cancel_forwards(self, unwanted: Callable[[str], bool], timeout: float) -> None:
+        forwards = _forwards.get(self._name, {})
+        for name in list(filter(unwanted, forwards)):
+            self._control("cancel", forwards.pop(name), timeout)  # it fails if the connection took it along

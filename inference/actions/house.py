@@ -9,6 +9,7 @@ from django.utils import timezone
 from django_scopes import scopes_disabled
 
 from inference.models import Endpoint
+from inference.reading.serving import HOUSE_PROJECT, house_project
 from scheduling.actions.contracts import sign_contract
 from tenants.access import Actor
 from tenants.actions.contracts import Terms
@@ -20,15 +21,10 @@ from tenants.locks import lock_until_commit
 from tenants.models import Project, Role, Tenant, User
 
 HOUSE = Actor(rule="staff's models run as the operator's own user")
-SLUG, PROJECT = "operator", "serving"
+SLUG = "operator"
 EMAIL = "serving@moorage.invalid"  # no mail reaches it, so nobody can give it a password
 BURST = 10_000
 NEVER = datetime(2999, 1, 1, tzinfo=UTC)
-
-
-def house_project() -> Project | None:
-    houses = Project.objects.filter(tenant__house=True, slug=PROJECT).select_related("tenant")
-    return houses.exclude(tenant__state=Tenant.State.OFFBOARDED).first()
 
 
 def _found_house() -> Project:
@@ -44,7 +40,7 @@ def _found_house() -> Project:
     # XXX is ISO 4217's code for no currency.
     terms = Terms(reference="SERVING", starts=today, ends=NEVER, currency="XXX", burst=BURST, priority=100)
     sign_contract(HOUSE, tenant, terms)
-    return create_project(HOUSE, tenant, PROJECT, "Shared models")
+    return create_project(HOUSE, tenant, HOUSE_PROJECT, "Shared models")
 
 
 @transaction.atomic

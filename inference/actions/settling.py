@@ -10,12 +10,11 @@ from inference import queues
 from inference.counters import tell_gateways
 from inference.gateway.names import Part
 from inference.models import Endpoint
+from inference.reading.serving import may_run
 from inference.signals import endpoints_changed
 from tenants.access import Actor
 from tenants.errors import Conflict, Forbidden, NotFound, Refused, validate_fields
 from tenants.locks import lock_until_commit
-from tenants.models import Membership
-from tenants.models.projects import SUBMITTING_ROLES
 
 SCALING = (
     *("description", "serving", "tier", "cluster", "min_replicas", "max_replicas"),
@@ -70,12 +69,6 @@ def settle_scaling(endpoint: Endpoint, values: Mapping[str, Any], old: Endpoint 
 def differences(old: Endpoint, new: Endpoint, names: Collection[str]) -> Changes:
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
     return {name: [str(was), str(now)] for name, (was, now) in pairs.items() if was != now}
-
-
-def may_run(endpoint: Endpoint) -> bool:
-    """Whether the person that a tenant's own endpoint runs as may still submit to its project."""
-    roles = Membership.objects.filter(project=endpoint.project, user=endpoint.user, role__in=SUBMITTING_ROLES)
-    return roles.filter(user__is_active=True).exists()
 
 
 def run_as(actor: Actor, endpoint: Endpoint) -> None:

@@ -16,7 +16,6 @@ from tenants.errors import Refused
 
 RELATIVE = re.compile(r"(?!.*\.\.)\w[\w.+=-]*(/\w[\w.+=-]*)*", re.ASCII)
 IMAGE = re.compile(r"[\w/][\w.:/@#+=-]*", re.ASCII)
-HUB_IS_SILENT = "The hub can't be reached, so the model's size is not known yet"
 
 
 def check_image(image: str) -> None:

@@ -106,7 +106,7 @@ def read_config(whole: object, file_bytes: int = 0) -> Anatomy:
     """The files' size, where it is known, counts for more than the estimate."""
     if not isinstance(whole, dict):
         raise Illegible("it is not a JSON object")
-    nested = next((whole[name] for name in NESTS if isinstance(whole.get(name), dict)), {})
+    nested: dict[str, Any] = next((whole[name] for name in NESTS if isinstance(whole.get(name), dict)), {})
     config = whole | nested
     hidden = figure(config, "hidden_size", "n_embd", "d_model", "dim")
     layers = figure(config, "num_hidden_layers", "n_layer", "n_layers", "num_layers")

@@ -8,7 +8,7 @@ from federation.slurm.records import Job, JobState
 from scheduling.models import Attempt, Cause, Workload
 from scheduling.models.ids import ID_LENGTH
 from scheduling.policy.weights import UNITS_PER_GPU
-from scheduling.waits import DEFERRALS, WAITS
+from scheduling.waits import BEING_PREEMPTED, DEFERRALS, WAITS
 from tenants import slurm_names
 
 # How long an ended job waits for its accounting record, so that a finished workload has all its usage.
@@ -97,7 +97,7 @@ def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observa
     if holding and present.isdisjoint({JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING}):
         return Observation(Attempt.State.STARTING, "Its nodes are being prepared.", details=details)
     if holding:
-        reason = "It is being preempted." if any(job.preempted for job in holding) else ""
+        reason = BEING_PREEMPTED if any(job.preempted for job in holding) else ""
         reason = "Suspended by the cluster's staff." if present == {JobState.SUSPENDED} else reason
         return Observation(Attempt.State.RUNNING, reason, details=details)
     if present == {JobState.UNKNOWN}:

@@ -1,0 +1,210 @@
+"""Endpoints, their replicas and their traffic, as the snapshot that the autoscaler decides on."""
+
+import math
+from collections import defaultdict
+from datetime import datetime
+
+from django.db.models import Exists, OuterRef, Q
+from redis import RedisError
+
+from federation.models import Cluster
+from inference import counters
+from inference.autoscaler.snapshot import EndpointView, Memory, ReplicaView, Shortage, Snapshot, Stage
+from inference.models import Endpoint, Replica
+from inference.reading.recipes import recipe_of, warning_seconds
+from inference.reading.room import Room
+from inference.runner import status
+from scheduling.models import Attempt
+from scheduling.reading.fleet import Fleet
+from scheduling.reading.owners import Owners
+from scheduling.waits import BEING_PREEMPTED
+from tenants.models import Membership, Project, Tenant
+from tenants.models.projects import SUBMITTING_ROLES
+from tenants.tiers import Tier
+
+COUNTED_SINCE = "scaler:counted-since"
+RECOUNT_SECONDS = 10  # after Redis is wiped, the gateways have said by then what they are answering
+UNWELL_SECONDS = 30
+RESHAPE_SECONDS = 15
+SLURM_WARNS_EARLY = 60
+HOUSE_PROJECT = "serving"
+WARNED = "Slurm told it to stop."
+RETIRED = "It has been retired."
+
+
+def seconds(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0
+
+
+def house_project() -> Project | None:
+    houses = Project.objects.filter(tenant__house=True, slug=HOUSE_PROJECT).select_related("tenant")
+    return houses.exclude(tenant__state=Tenant.State.OFFBOARDED).first()
+
+
+def may_run(endpoint: Endpoint) -> bool:
+    """Whether the person that a tenant's own endpoint runs as may still submit to its project."""
+    roles = Membership.objects.filter(project=endpoint.project, user=endpoint.user, role__in=SUBMITTING_ROLES)
+    return roles.filter(user__is_active=True).exists()
+
+
+def _traffic(now: float) -> tuple[counters.Traffic, float]:
+    try:
+        traffic = counters.traffic()  # first: a wipe between the two then counts as one
+        counters.redis().set(COUNTED_SINCE, now, nx=True)
+        return traffic, float(counters.redis().get(COUNTED_SINCE) or now)
+    except RedisError:
+        return counters.Traffic(), math.inf
+
+
+def live_replicas() -> list[Replica]:
+    live = Replica.objects.filter(ended_at=None).select_related("workload__project", "endpoint")
+    return list(live.defer("workload__submission").order_by("created_at"))
+
+
+class Serving:
+    """The endpoints that may need something done. Read it outside any scope."""
+
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+        self.traffic, self.counted_since = _traffic(now.timestamp())
+        self.replicas: dict[int, list[Replica]] = defaultdict(list)
+        for replica in live_replicas():
+            self.replicas[replica.endpoint_id].append(replica)
+        in_service = Q(retired_at=None, url="")
+        unfinished = Exists(Replica.objects.filter(endpoint=OuterRef("pk"), ended_at=None))
+        rows = Endpoint.unscoped.filter(
+            in_service | Q(unfinished) | Q(wanted_replicas__gt=0) | Q(ready_replicas__gt=0)
+        )
+        self.endpoints = {
+            endpoint.pk: endpoint
+            for endpoint in rows.select_related("project__tenant", "user", "cluster")
+            if not self._at_rest(endpoint)
+        }
+        if not self.endpoints:
+            return
+        self.fleet, self.house = Fleet(now), house_project()
+        self.room = Room(self.fleet)
+        projects = {endpoint.project or self.house for endpoint in self.endpoints.values()}
+        self._owners = Owners(self.fleet, [project for project in projects if project])
+        attempts = Attempt.objects.filter(ended_at=None, workload__replica__isnull=False).defer("verdicts")
+        self._attempts = {attempt.workload_id: attempt for attempt in attempts.select_related("cluster")}
+        self.closed = {pk: self._closed(endpoint) for pk, endpoint in self.endpoints.items()}
+
+    def _at_rest(self, endpoint: Endpoint) -> bool:
+        pressure = self.traffic.pressure.get(endpoint.pk, counters.Pressure())
+        asked = pressure.waiting or pressure.last_used > seconds(endpoint.used_at) + 0.001
+        held = endpoint.min_replicas or endpoint.wanted_replicas or self.replicas.get(endpoint.pk)
+        return endpoint.state == Endpoint.State.UNLOADED and not (asked or held or endpoint.uninspected)
+
+    def _closed(self, endpoint: Endpoint) -> str:
+        if endpoint.retired_at or endpoint.url:
+            return RETIRED if endpoint.retired_at else "It is served from a URL now."
+        project = endpoint.project or self.house
+        if project and (why := self._owners.standing(project.pk).closed_because):
+            return why
+        if endpoint.private and not may_run(endpoint):
+            left = f"It runs as {endpoint.user}, who may no longer submit to the project."
+            return f"{left} An admin of the project takes it over by saving its settings."
+        return ""
+
+    def _gone(self, replica: Replica, attempt: Attempt | None) -> str:
+        if attempt and (attempt.reason == BEING_PREEMPTED or attempt.evicted):
+            return attempt.evicted or "It was preempted."
+        if attempt and attempt.cluster.given_up_at:
+            return f"{attempt.cluster} was lost."
+        if replica.phase == status.DRAINING:
+            return WARNED
+        if replica.state != Replica.State.DRAINING and replica.workload.cancelled_by:
+            return f"It was cancelled by {replica.workload.cancelled_by}."
+        return ""
+
+    def _outgoing(self, endpoint: Endpoint, replica: Replica, attempt: Attempt | None, waiting: int) -> str:
+        now, workload = self.now.timestamp(), replica.workload
+        if replica.recipe != recipe_of(endpoint):
+            return "Its settings have changed."
+        if replica.state == Replica.State.PENDING and endpoint.kind == Endpoint.Kind.MODEL:
+            if now - seconds(replica.created_at) < RESHAPE_SECONDS or workload.tier == Tier.GUARANTEED:
+                return ""
+            groups = self.room.groups(endpoint, workload.user, workload.counted_tier)
+            roomy = {group.gpus for group in groups if group.has_room}
+            stuck = roomy and workload.gpus not in roomy and self.room.shortage(workload)
+            return "There is room for a group of another size." if stuck else ""
+        if attempt is None or attempt.started_at is None:
+            return ""
+        cluster, limit = attempt.cluster, 60 * (workload.minutes or 0)
+        if cluster.on_its_way_out:
+            return f"{cluster} is {cluster.membership}."
+        if cluster.state == Cluster.State.LOST or (waiting and not cluster.online):
+            return f"{cluster} is not answering."
+        if replica.unwell_at and (waiting or now - seconds(replica.unwell_at) >= UNWELL_SECONDS):
+            return "It has stopped answering."
+        lead = endpoint.start_seconds + warning_seconds(workload.minutes or 0) + SLURM_WARNS_EARLY
+        if replica.ready_at and now >= seconds(attempt.started_at) + limit - min(lead, limit / 2):
+            return "It is near its time limit."
+        return ""
+
+    def _replica(self, endpoint: Endpoint, replica: Replica, waiting: int) -> ReplicaView:
+        attempt, workload = self._attempts.get(replica.pk), replica.workload
+        stage = Stage(replica.state)
+        if stage == Stage.PENDING and workload.started_at:
+            stage = Stage.STARTING
+        since = {Stage.PENDING: replica.created_at, Stage.STARTING: workload.started_at}
+        since |= {Stage.READY: replica.ready_at, Stage.DRAINING: replica.drained_at}
+        counted = self.now.timestamp() - self.counted_since >= RECOUNT_SECONDS
+        gone, cluster = self._gone(replica, attempt), attempt.cluster if attempt else None
+        # One that has ended is about to be settled, and until then keeps its place.
+        standing = stage != Stage.DRAINING and not workload.finished
+        return ReplicaView(
+            id=replica.pk,
+            stage=stage,
+            since=seconds(since[stage] or self.now),
+            tier=workload.counted_tier,
+            in_flight=self.traffic.in_flight.get(replica.pk, 0 if counted or not replica.port else None),
+            gone=gone,
+            outgoing=self._outgoing(endpoint, replica, attempt, waiting) if standing else "",
+            ending=bool(workload.cancelled_by or (gone and cluster and not cluster.given_up_at)),
+            place=f"{cluster}/{attempt.gpu_model}" if attempt else "",
+            node=f"{cluster}/{next(iter(attempt.held), '')}" if attempt else "",
+            gpus=workload.gpus,
+        )
+
+    def _shortage(self, replicas: list[Replica]) -> Shortage | None:
+        pending = [replica for replica in replicas if replica.state == Replica.State.PENDING]
+        serving = any(replica.state in (Replica.State.STARTING, Replica.State.READY) for replica in replicas)
+        return self.room.shortage(pending[0].workload) if pending and not serving else None
+
+    def _endpoint(self, endpoint: Endpoint) -> EndpointView:
+        pressure = self.traffic.pressure.get(endpoint.pk, counters.Pressure())
+        project, replicas = endpoint.project or self.house, self.replicas[endpoint.pk]
+        usual = self._owners.default_tier(project.pk) if project else Tier.FLEXIBLE
+        return EndpointView(
+            id=endpoint.pk,
+            owner=project.pk if project else 0,
+            minimum=endpoint.min_replicas,
+            maximum=endpoint.max_replicas,
+            tier=Tier(endpoint.tier or usual),
+            concurrency=endpoint.concurrency,
+            idle_seconds=endpoint.idle_seconds,
+            start_seconds=endpoint.start_seconds,
+            first_token_ms=endpoint.first_token_ms,
+            closed=self.closed[endpoint.pk],
+            retry_at=math.inf if endpoint.uninspected else seconds(endpoint.retry_at),
+            failing=bool(endpoint.failure),
+            memory=memory_of(endpoint),
+            waiting=pressure.waiting,
+            longest_wait=pressure.longest_wait,
+            first_byte_ms=pressure.first_byte_ms,
+            last_used=pressure.last_used,
+            replicas=tuple(self._replica(endpoint, replica, pressure.waiting) for replica in replicas),
+            shortage=self._shortage(replicas) if pressure.waiting else None,
+        )
+
+    def snapshot(self) -> Snapshot:
+        views = tuple(map(self._endpoint, self.endpoints.values()))
+        free = self.room.free(Tier.RECLAIMABLE) if any(view.shortage for view in views) else {}
+        return Snapshot(endpoints=views, counted_since=self.counted_since, free=free)
+
+
+def memory_of(endpoint: Endpoint) -> Memory:
+    moments = {name: seconds(getattr(endpoint, name)) for name in ("scaled_at", "used_at", "needed_at")}
+    return Memory(wanted=endpoint.wanted_replicas, **moments)

@@ -1,0 +1,154 @@
+"""Finding where a cluster's replicas listen, and keeping a way to each of them open."""
+
+import logging
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from federation.credentials import connect
+from federation.models import Cluster
+from federation.slurm.driver import Slurm
+from federation.slurm.errors import SlurmError
+from inference import queues
+from inference.actions.replicas import UNDRAINED, State, drain_replica, end_replica, move
+from inference.models import CachedWeights, Endpoint, Replica
+from inference.reading.serving import WARNED
+from inference.runner import proof, status
+from inference.site.folders import inspect_folders
+from inference.site.proving import condition_at
+from scheduling.models import Attempt
+from scheduling.site.watching import watch_cluster
+from tenants.locks import try_lock
+
+log = logging.getLogger(__name__)
+
+FIRST_PORT = 1024
+EAGER = timedelta(seconds=15)  # a small model is ready within this, and is looked at between ticks
+PAUSE_SECONDS = 0.25
+UNREACHED = "It is running, but can't be reached at its node's address. The cluster may need a tunnel_host."
+COMING = (State.PENDING, State.STARTING)
+LIVE = (*COMING, State.READY, State.DRAINING)
+
+
+def _status(slurm: Slurm, attempt: Attempt) -> status.Status | None:
+    path = f"{attempt.directory}/{status.FILE}"
+    return status.read(slurm.read_log(attempt.unix_user, path, 0, status.MOST_BYTES).data)
+
+
+@transaction.atomic
+def _record_cache(attempt: Attempt, entries: tuple[tuple[str, int], ...]) -> None:
+    account = {"cluster_id": attempt.cluster_id, "user_id": attempt.workload.user_id}
+    known = CachedWeights.objects.filter(**account)
+    if dict(known.values_list("name", "size")) != dict(entries):
+        known.delete()
+        CachedWeights.objects.bulk_create(
+            CachedWeights(name=name, size=size, **account) for name, size in dict(entries).items()
+        )
+
+
+def _reach(slurm: Slurm, replica: Replica, address: str, port: int) -> str:
+    """Its condition. An address is stored, and a tunnel left open, only once the replica answers there."""
+    if replica.port and (condition := condition_at(replica.host, replica.port, replica.pk)):
+        return condition
+    if replica.port and not slurm.access.tunnel_host and (replica.host, replica.port) == (address, port):
+        return ""
+    near = slurm.open_way(replica.pk, address, port, replica.port)
+    if condition := condition_at(*near, replica.pk):
+        move(replica, LIVE, host=near[0], port=near[1], node_address=address, node_port=port)
+    else:
+        slurm.close_ways(lambda name: name == replica.pk)
+    return condition
+
+
+def _let_drain(replica: Replica) -> None:
+    """Slurm has warned it of a preemption or of its time limit, and it ends by itself."""
+    move(replica, UNDRAINED, phase=status.DRAINING)
+    drain_replica(replica, WARNED)
+
+
+def _greet(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
+    """A tenant can write the status file, so the port is all that is taken from it on trust."""
+    said, condition, reason = _status(slurm, attempt), "", replica.reason
+    if said and said.port >= FIRST_PORT:
+        address = replica.node_address or slurm.node_address(attempt.nodes[0])
+        condition = _reach(slurm, replica, address, said.port)
+        if condition == proof.READY and said.phase != status.READY:
+            said = _status(slurm, attempt) or said  # for what its cache holds now
+        reason = said.detail if condition or said.phase in (status.FAILED, status.DRAINING) else UNREACHED
+    if said and said.cache is not None and replica.endpoint.kind == Endpoint.Kind.MODEL:
+        _record_cache(attempt, said.cache)
+    if condition == proof.READY:
+        if move(replica, COMING, state=State.READY, phase=status.READY, reason="", ready_at=timezone.now()):
+            Endpoint.unscoped.filter(pk=replica.endpoint_id).exclude(anatomy={}, kind="model").update(
+                failure=""
+            )
+    else:
+        move(replica, COMING, state=State.STARTING, phase=said.phase if said else "", reason=reason)
+    if condition == proof.DRAINING:
+        _let_drain(replica)
+
+
+def _check(slurm: Slurm, replica: Replica) -> None:
+    assert replica.node_port is not None
+    condition = _reach(slurm, replica, replica.node_address, replica.node_port)
+    if condition == proof.DRAINING:
+        _let_drain(replica)
+    else:
+        unwell_at = None if condition == proof.READY else replica.unwell_at or timezone.now()
+        move(replica, (State.READY,), unwell_at=unwell_at)
+
+
+def _look_at(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
+    if replica.workload.finished:
+        said = None
+        with suppress(SlurmError):
+            said = _status(slurm, attempt) if replica.state != State.DRAINING else None
+        end_replica(replica, said.detail if said and said.phase == status.FAILED else "")
+    elif replica.state in COMING and attempt.nodes:
+        _greet(slurm, replica, attempt)
+    elif replica.state == State.READY:
+        _check(slurm, replica)
+
+
+def _on(cluster: Cluster) -> QuerySet[Replica]:
+    return Replica.objects.filter(ended_at=None, workload__cluster=cluster)
+
+
+def look(cluster: Cluster, *, only_new: bool = False) -> None:
+    """One look at each of the cluster's running replicas."""
+    slurm = connect(cluster)
+    replicas = _on(cluster).select_related("workload", "endpoint").defer("workload__submission").in_bulk()
+    started = Attempt.objects.filter(workload__in=replicas, cluster=cluster, started_at__isnull=False)
+    for attempt in started.exclude(directory="").defer("verdicts"):
+        replica = replicas[attempt.workload_id]
+        attempt.workload, before = replica.workload, (replica.state, replica.reason, replica.unwell_at)
+        try:
+            if replica.state in COMING or not only_new:
+                _look_at(slurm, replica, attempt)
+        except SlurmError as error:
+            log.warning("The replica %s on %s can't be looked at: %s", replica, cluster, error)
+        if before != (replica.state, replica.reason, replica.unwell_at):
+            queues.wake_autoscaler()
+    slurm.close_ways(lambda name: name not in replicas or replicas[name].state == State.ENDED)
+    if not only_new:
+        inspect_folders(cluster, slurm)
+
+
+def attend(cluster: Cluster) -> None:
+    """Someone is likely to be waiting for a new replica, so that isn't left until the next tick."""
+    with try_lock(f"attend {cluster.name}") as held, suppress(SlurmError):  # the heartbeat reports those
+        if not (held and cluster.online):
+            return
+        look(cluster)
+        began = timezone.now()
+        young = Q(created_at__gt=began - EAGER) | Q(workload__started_at__gt=began - EAGER)
+        new = _on(cluster).filter(young, state__in=COMING)
+        while timezone.now() - began < EAGER / 3 and new.exists():
+            time.sleep(PAUSE_SECONDS)
+            if new.filter(workload__started_at=None, workload__slurm_job_id__isnull=False).exists():
+                watch_cluster(cluster)
+            look(cluster, only_new=True)
