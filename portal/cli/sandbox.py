@@ -11,6 +11,7 @@ import click
 
 from portal.cli.output import json_option, print_fields, print_json, print_table
 from portal.sandbox.errors import SandboxError
+from portal.sandbox.fetcher import FAILED, FETCHING, READY
 from portal.sandbox.fleet import PORT_COUNT
 from portal.sandbox.folder import DEFAULT_PORT
 from portal.sandbox.lifecycle import Sandbox
@@ -18,6 +19,11 @@ from portal.sandbox.ports import HOST
 from portal.sandbox.slurm_conf import unix_user
 
 DEFAULT_FOLDER = "~/.local/share/moorage/sandbox"
+DOWNLOADS = {
+    FETCHING: "The model smollm2 is being fetched in the background. {}",
+    READY: "The model smollm2 loads on its first request",
+    FAILED: "The model smollm2 can't run yet, though all else works. {}",
+}
 
 dir_option = click.option(
     "--dir",
@@ -82,7 +88,7 @@ def info(path: Path, as_json: bool) -> None:
 @dir_option
 @json_option
 def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
-    """Stop one PART: web, workers, postgres, redis or cluster:NAME."""
+    """Stop one PART: web, gateway, workers, postgres, redis or cluster:NAME."""
     with _opened(path) as box:
         box.stop_part(part, kill)
     _show_part(part, False, as_json)
@@ -93,7 +99,7 @@ def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
 @dir_option
 @json_option
 def start(part: str, path: Path, as_json: bool) -> None:
-    """Start one PART again: web, workers, postgres, redis or cluster:NAME."""
+    """Start one PART again: web, gateway, workers, postgres, redis or cluster:NAME."""
     with _opened(path) as box:
         box.start_part(part)
     _show_part(part, True, as_json)
@@ -138,6 +144,7 @@ def _describe(box: Sandbox) -> dict[str, Any]:
         "unix_user": unix_user(),
         "clusters": {cluster.name: {"slurm_conf": str(cluster.slurm_conf)} for cluster in stack.clusters},
         "parts": {name: set(services) <= set(running) for name, services in stack.parts.items()},
+        "downloads": asdict(stack.fetcher.progress()),
     }
 
 
@@ -150,6 +157,8 @@ def _show(box: Sandbox, as_json: bool) -> None:
         click.echo(f"The sandbox is down. To start it: {_command(box, 'up')}")
         return
     click.echo(f"\nMoorage is up at {facts['url']}")
+    click.echo(f"Its OpenAI-compatible gateway is at {facts['gateway_url']}")
+    click.echo(DOWNLOADS[facts["downloads"]["state"]].format(facts["downloads"]["detail"]))
     if stopped := [name for name, is_running in facts["parts"].items() if not is_running]:
         click.echo(f"Stopped parts: {', '.join(stopped)}")
     click.echo(f"\nSign in with the password {facts['password']}\n")

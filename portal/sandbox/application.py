@@ -31,6 +31,7 @@ def settings(root: Path, port: int, secret_key: str, database_url: str, redis_ur
         "MOORAGE_DATABASE_URL": database_url,
         "MOORAGE_REDIS_URL": redis_url,
         "MOORAGE_URL_BASE": f"http://localhost:{port}",
+        "MOORAGE_GATEWAY_URL": f"http://{HOST}:{port + 1}/v1",
         "MOORAGE_ALLOWED_HOSTS": HOST,
         # django-environ drops the slash after the empty host, so an absolute path makes four.
         "MOORAGE_EMAIL_URL": f"filemail:///{root}/mail",
@@ -63,11 +64,19 @@ class Process(Service):
         self.spawn(self.command)
 
 
-class Web(Process):
-    def __init__(self, root: Path, port: int, settings: Mapping[str, str], stores: Sequence[Service]) -> None:
+class Server(Process):
+    """The web server or the gateway."""
+
+    def __init__(
+        self, root: Path, name: str, port: int, settings: Mapping[str, str], stores: Sequence[Service]
+    ) -> None:
         self.stores = stores
-        arguments = ["portal.cli", "serve", "web", "--host", HOST, "--port", str(port)]
-        super().__init__(root, "web", arguments, settings, [port])
+        arguments = ["portal.cli", "serve", name, "--host", HOST, "--port", str(port)]
+        super().__init__(root, name, arguments, settings, [port])
+
+    def environment(self) -> dict[str, str]:
+        keys = {name: value for name, value in os.environ.items() if name.startswith("MOORAGE_ENGINE_KEY_")}
+        return {**super().environment(), **(keys if self.name == "gateway" else {})}
 
     def is_ready(self) -> bool:
         if not all(store.is_running() for store in self.stores):

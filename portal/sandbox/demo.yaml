@@ -1,7 +1,7 @@
 # The sandbox's demonstration site. Its tenants reserve at most half of each GPU model.
 tiers:
   flexible: {grace_seconds: 2, min_run_seconds: 0}
-  reclaimable: {grace_seconds: 0}
+  reclaimable: {grace_seconds: 10}  # for a preempted replica to finish its streams
 
 tenants:
   - slug: aurora
@@ -28,12 +28,14 @@ tenants:
         members:
           owner@aurora.example: admin
           researcher@aurora.example: member
+        token_budgets: {day: 2000000, week: 10000000}
       - slug: speech
         name: Speech
         description: Recognition and synthesis.
         members:
           owner@aurora.example: admin
           researcher@aurora.example: viewer
+        token_budgets: {day: 200000, week: 1000000}
 
   - slug: northfield
     name: Northfield University
@@ -56,3 +58,25 @@ tenants:
         members:
           owner@northfield.example: admin
           student@northfield.example: member
+        token_budgets: {day: 500000, week: 2000000}
+
+models:
+  - name: smollm2
+    description: A tiny chat model, which the sandbox runs on the CPU.
+    source: HuggingFaceTB/SmolLM2-135M-Instruct
+    engine: llama.cpp
+    serving: on-demand
+    max_replicas: 2
+    idle_seconds: 60
+    context: 4096
+    config:  # from its config.json, so that the sandbox starts without the hub
+      model_type: llama
+      hidden_size: 576
+      intermediate_size: 1536
+      num_hidden_layers: 30
+      num_attention_heads: 9
+      num_key_value_heads: 3
+      max_position_embeddings: 8192
+      vocab_size: 49152
+      tie_word_embeddings: true
+      torch_dtype: bfloat16

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from portal.sandbox import fleet, processes, programs
 from portal.sandbox.errors import SandboxError
+from portal.sandbox.fetcher import FETCHING
 from portal.sandbox.files import make_folder
 from portal.sandbox.folder import Folder, State
 from portal.sandbox.service import interrupted
 from portal.sandbox.slurm_conf import unix_user
 from portal.sandbox.stack import Say, Stack
+
+PROGRESS_SECONDS = 2
 
 
 class Sandbox:
@@ -57,6 +60,8 @@ class Sandbox:
                 self.say("The sandbox is already up")
             else:
                 self._start(stack, was_up)
+            # Last, so that it takes no time from the start.
+            stack.fetcher.start()
             if processes.recorded(self._foreground):
                 return False
             # Ctrl-C must not end what was left to run on purpose, only what a killed `up` left behind.
@@ -68,10 +73,16 @@ class Sandbox:
 
     def watch(self) -> None:
         """Wait for a signal and stop everything, or return when another command has done so."""
+        fetcher = self.stack().fetcher
+        shown, shown_at = fetcher.progress(), time.monotonic()
         while (watcher := processes.recorded(self._foreground)) and watcher.pid == os.getpid():
             if interrupted.is_set():
                 self.down()
                 return
+            if shown.state == FETCHING and time.monotonic() > shown_at + PROGRESS_SECONDS:
+                before, shown, shown_at = shown, fetcher.progress(), time.monotonic()
+                if shown != before:
+                    self.say(shown.detail)
             time.sleep(0.2)
 
     def down(self) -> None:

@@ -79,6 +79,7 @@ case "$LD_PRELOAD" in
     "{library} "*) echo "export LD_PRELOAD=${{LD_PRELOAD#* }}" ;;
 esac
 echo "unset NSS_WRAPPER_HOSTNAME"
+echo "export MOORAGE_RUNNER_HOST=${{MOORAGE_RUNNER_HOST:-{host}}}"
 """
 
 
@@ -215,7 +216,9 @@ class ClusterConf:
         real = shlex.quote(programs.find("srun"))
         srun = SRUN.format(conf=self.node_conf(self.nodes[0]), library=library, srun=real)
         write_file(make_folder(self.bin) / "srun", srun, 0o755)
-        prolog = TASK_PROLOG.format(conf=self.slurm_conf, library=library, bin=self.bin)
+        prolog = TASK_PROLOG.format(conf=self.slurm_conf, library=library, bin=self.bin, host=HOST)
+        if hub := os.environ.get("HF_ENDPOINT"):
+            prolog += f'[ -n "$HF_ENDPOINT" ] || echo export HF_ENDPOINT={shlex.quote(hub)}\n'
         write_file(self.folder / "task-prolog", prolog, 0o755)
 
 

@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from portal.sandbox import application, fleet, ports
-from portal.sandbox.application import Process, SiteWorker, Web
+from portal.sandbox.application import Process, Server, SiteWorker
 from portal.sandbox.cluster import Cluster
 from portal.sandbox.errors import SandboxError
+from portal.sandbox.fetcher import Fetcher
 from portal.sandbox.folder import Login, State
 from portal.sandbox.mariadb import MariaDB
 from portal.sandbox.munge import Munge
@@ -45,7 +46,9 @@ class Stack:
         settings = application.settings(root, state.port, state.secret_key, self.postgres.url, self.redis.url)
         self.migrate = Process(root, "migrate", ["portal.cli", "manage", "migrate", "--noinput"], settings)
         self.seed = Process(root, "seed", ["portal.sandbox.seed"], settings)
-        self.web = Web(root, state.port, settings, [self.postgres, self.redis])
+        self.web = Server(root, "web", state.port, settings, [self.postgres, self.redis])
+        self.gateway = Server(root, "gateway", self.gateway_port, settings, [self.postgres, self.redis])
+        self.fetcher = Fetcher(root, [cluster.conf for cluster in self.clusters])
         self.workers = [
             *(Process(root, name, ["portal.cli", "serve", name], settings) for name in ("worker", "beat")),
             *(SiteWorker(root, cluster, settings) for cluster in self.clusters),
@@ -56,6 +59,7 @@ class Stack:
         """What can be stopped and started alone, for a drill."""
         return {
             "web": [self.web],
+            "gateway": [self.gateway],
             "workers": self.workers,
             "postgres": [self.postgres],
             "redis": [self.redis],
@@ -90,10 +94,11 @@ class Stack:
             yield
 
     def start(self, say: Say) -> tuple[Login, ...]:
+        self.fetcher.write_programs()
         say("Starting PostgreSQL, Redis, MariaDB and Slurm")
         together([lambda: self._start_slurm(say), lambda: self._start_database(say), self.redis.start])
-        say("Starting Moorage's web server and workers")
-        together(service.start for service in [self.web, *self.workers])
+        say("Starting Moorage's web server, gateway and workers")
+        together(service.start for service in [self.web, self.gateway, *self.workers])
         say("Waiting for the clusters to take on the site's policy")
         return self._seed()
 
@@ -109,8 +114,9 @@ class Stack:
         together(functools.partial(service.stop, kill) for service in self._part(name))
 
     def stop(self) -> None:
+        own = [self.migrate, self.seed, self.fetcher, self.web, self.gateway, *self.workers]
         stages: list[list[Callable[[], None]]] = [
-            [service.stop for service in [self.migrate, self.seed, self.web, *self.workers]],
+            [service.stop for service in own],
             [self.postgres.stop, self.redis.stop, *(cluster.shut_down for cluster in self.clusters)],
             [slurmdbd.stop for slurmdbd in self.slurmdbds.values()],
             [self.mariadb.stop, self.munge.stop],
@@ -122,8 +128,7 @@ class Stack:
 
     def _part(self, name: str) -> Sequence[Service]:
         if name not in self.parts:
-            problem = "This release has no gateway" if name == "gateway" else f"The sandbox has no {name!r}"
-            raise SandboxError(f"{problem}. Its parts are {', '.join(self.parts)}.")
+            raise SandboxError(f"The sandbox has no {name!r}. Its parts are {', '.join(self.parts)}.")
         return self.parts[name]
 
     def _start_database(self, say: Say) -> None:

@@ -52,6 +52,8 @@ class Newcomer:
             "HOME": str(home),
             "PATH": os.defpath,
             "MOORAGE_SANDBOX_DIR": str(self.sandbox),
+            # With nowhere to put llama.cpp, its download fails, and all the rest must work.
+            "XDG_CACHE_HOME": os.devnull,
             # Settings for some other site, which the sandbox must not pick up.
             "MOORAGE_DATABASE_URL": "postgres:///elsewhere",
             "DJANGO_SETTINGS_MODULE": "elsewhere.settings",
@@ -137,6 +139,7 @@ def check_what_runs(newcomer, info, port):
     assert info["url"] == f"http://127.0.0.1:{port}"
     assert info["gateway_url"] == f"http://127.0.0.1:{port + 1}/v1"
     assert info["unix_user"] == USER.pw_name
+    assert info["downloads"]["state"] == "failed"
     for name, cluster in info["clusters"].items():
         nodes = run(
             "scontrol", "show", "nodes", env={"SLURM_CONF": cluster["slurm_conf"], "PATH": os.defpath}
@@ -145,7 +148,7 @@ def check_what_runs(newcomer, info, port):
         assert {model: 8 * count for model, count in models.items()} == GPUS[name]
     found = listeners(processes_using(newcomer.sandbox))
     assert {address for _, address, _ in found} == {"127.0.0.1"}
-    assert {number for _, _, number in found} == set(range(port, port + PORT_COUNT)) - {port + 1}
+    assert {number for _, _, number in found} == set(range(port, port + PORT_COUNT))
     # Templates and static files come from the installed packages.
     with httpx.Client(base_url=info["url"], follow_redirects=True, trust_env=False, timeout=60) as browser:
         assets = re.findall(r'"(/static/[^"]+)"', browser.get("/accounts/login/").raise_for_status().text)
@@ -157,13 +160,15 @@ def stop_and_start_every_part(newcomer):
         return {port for _, _, port in listeners(processes_using(newcomer.sandbox))}
 
     everything = ports()
-    parts = ["web", "workers", "postgres", "redis", "cluster:standby"]
+    parts = ["web", "gateway", "workers", "postgres", "redis", "cluster:standby"]
     for part in parts:
-        newcomer.json("sandbox", "stop", part, *(["--kill"] if part in ("workers", "postgres") else []))
+        newcomer.json(
+            "sandbox", "stop", part, *(["--kill"] if part in ("gateway", "workers", "postgres") else [])
+        )
     states = newcomer.json("sandbox", "info")["parts"]
     assert [part for part, running in states.items() if not running] == parts
-    # One port each for web, PostgreSQL and Redis, and five for the cluster.
-    assert len(everything - ports()) == 8
+    # One port each for web, the gateway, PostgreSQL and Redis, and five for the cluster.
+    assert len(everything - ports()) == 9
     assert not [process for process in processes_using(newcomer.sandbox) if "serve" in process.cmdline()]
     for part in reversed(parts):
         assert newcomer.json("sandbox", "start", part) == {"part": part, "running": True}

@@ -121,7 +121,7 @@ def test_without_a_sandbox_down_is_harmless_and_info_says_how_to_get_one(tmp_pat
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["stop", "gateway"], "This release has no gateway"),
+        (["stop", "moon"], "Its parts are web, gateway, workers"),
         (["stop", "cluster:moon"], "cluster:hq, cluster:campus, cluster:standby"),
         (["start", "web"], "The sandbox is down"),
     ],
