@@ -8,8 +8,8 @@ from tests.inference.runner.jobs import model_plan
 
 
 def vllm_serve():
-    """The flags as https://docs.vllm.ai/en/v0.12.0/cli/serve/ documents them, and as vLLM 0.35.0 declares
-    them in engine/arg_utils.py and entrypoints/common/cli_args.py. Only those that Moorage gives."""
+    """The flags that Moorage gives, as vLLM 0.35.0 declares them in engine/arg_utils.py and
+    entrypoints/common/cli_args.py. Its documentation has them under `vllm serve`."""
     parser = argparse.ArgumentParser(prog="vllm serve", allow_abbrev=False)
     parser.add_argument("model_tag")
     parser.add_argument("--uds")
