@@ -39,8 +39,8 @@ def record_inspection(asked: Endpoint, found: Anatomy | str) -> None:
     if not endpoint.uninspected or recipe_of(endpoint) != recipe_of(asked):
         return  # the answer is about settings that it no longer has
     if isinstance(found, Anatomy):
-        sources.adopt(endpoint, found)
         try:
+            sources.adopt(endpoint, found)
             if why := misfit(endpoint, Fleet(timezone.now())):
                 raise Refused(why)
             endpoint.user = lodge(endpoint)[1]

@@ -91,4 +91,7 @@ def anatomy_of(endpoint: Endpoint, config: object = None) -> Anatomy:
 
 
 def adopt(endpoint: Endpoint, anatomy: Anatomy) -> None:
+    # An engine's own flags, such as those for RoPE scaling, can stretch a context.
+    if 0 < anatomy.longest < (endpoint.context or 0) and not endpoint.arguments:
+        raise Refused(f"The model was made for {anatomy.longest:,} tokens. Lower its context.", "context")
     endpoint.anatomy, endpoint.context = asdict(anatomy), endpoint.context or anatomy.default_context

@@ -97,6 +97,7 @@ def test_bad_settings_are_refused_in_words(world):
         ({"file": "../x.gguf"}, "inside the source"),
         ({"engine": "tgi"}, "not a valid choice"),
         ({"arguments": ["--port", "1"]}, "Moorage decides --port"),
+        ({"context": 9000}, "made for 8,192 tokens"),
         ({"concurrency": "many"}, "must be an integer"),
         ({"serving": "on-demand", "min_replicas": 2}, "keeps no minimum"),
         ({"min_replicas": 3, "max_replicas": 2}, "below the minimum of 3"),
