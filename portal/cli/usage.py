@@ -19,7 +19,7 @@ def usage() -> None:
 def export(
     start: str, end: str, tenant: str | None, project: str | None, file_format: str, as_json: bool
 ) -> None:
-    """One row for each run of a job, cut at the ends of the period."""
+    """A row for each meter of a job's run or of a call, cut at the ends of the period."""
     client = Client()
     query = {"from": start, "to": end, "tenant": tenant, "project": project}
     response = client.open("GET", "usage/", query | {"format": "json" if as_json else file_format})

@@ -36,6 +36,10 @@ class UsageSerializer(serializers.Serializer[Any]):
     slurm_job_id = serializers.IntegerField(allow_null=True)
     tier = serializers.CharField()
     gpu_model = serializers.CharField()
+    institution = serializers.CharField()
+    reservation = serializers.CharField()
+    model = serializers.CharField(help_text="That read or wrote the tokens.")
+    estimated = serializers.BooleanField(help_text="The engine never said what it used.")
 
 
 class UsageExport(Door):
@@ -50,7 +54,7 @@ class UsageExport(Door):
         },
     )
     def get(self, request: Request) -> StreamingHttpResponse:
-        """One row for each run of a job. A run that crosses an end of the period is cut there."""
+        """A row for each meter of a job's run or of a call. A run is cut at the ends of the period."""
         query = self.query(UsageQuery)
         rows = visible_usage(self.actor)
         if "tenant" in query:

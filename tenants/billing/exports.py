@@ -28,6 +28,8 @@ def _plain(value: object) -> object:
 def _cell(value: object) -> object:
     if isinstance(value, str) and value.startswith(FORMULA_STARTS):
         return f"'{value}"
+    if isinstance(value, bool):
+        return "true" if value else "false"
     if isinstance(value, Decimal):
         return format(value.normalize(), "f")
     return _plain(value)

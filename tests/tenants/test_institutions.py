@@ -71,10 +71,10 @@ def test_staff_add_and_remove_people_in_the_admin(world, acme, client):
     assert everyone() == []
 
 
-def test_an_export_ends_with_the_institution_and_the_reservation(acme):
+def test_an_export_has_the_institution_and_the_reservation(acme):
     start, end = datetime(2030, 1, 1, tzinfo=UTC), datetime(2030, 1, 2, tzinfo=UTC)
     row = {"key": "k", "project": "main", "meter": "gpu_seconds", "quantity": 60, "start": start, "end": end}
     UsageRow.objects.create(tenant=acme.tenant, institution="law", reservation="r1", **row)
     header, line = "".join(as_csv(usage_between(UsageRow.objects.all(), start, end))).splitlines()
-    assert header.endswith(",gpu_model,institution,reservation")
-    assert line.endswith(",law,r1")
+    assert header.endswith(",gpu_model,institution,reservation,model,estimated")
+    assert line.endswith(",law,r1,,false")
