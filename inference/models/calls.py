@@ -34,7 +34,13 @@ class Call(models.Model):
 
     class Meta:
         ordering = ["-started_at"]
-        indexes = [models.Index(fields=["project", "-started_at"], name="calls_by_project")]
+        indexes = [
+            models.Index(fields=["project", "-started_at"], name="calls_by_project"),
+            models.Index(fields=["started_at"], name="calls_by_time"),
+            models.Index(
+                fields=["started_at"], condition=~models.Q(outcome="answered"), name="calls_gone_wrong"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.id

@@ -49,3 +49,7 @@ class Key(models.Model):
     @property
     def usable(self) -> bool:
         return self.revoked_at is None and self.expires_at > timezone.now()
+
+    @property
+    def state(self) -> str:
+        return "active" if self.usable else "revoked" if self.revoked_at else "expired"

@@ -23,6 +23,10 @@ from drf_spectacular.generators import SchemaGenerator
 from federation.actions.links import link_between
 from federation.actions.volumes import create_volume, set_volume_grants
 from federation.models import Cluster, GpuModel, Node
+from inference.actions.budgets import override_budget
+from inference.actions.endpoints import create_model
+from inference.actions.keys import create_key
+from inference.actions.services import create_service
 from portal.live.routing import routes as socket_routes
 from scheduling.actions.quotas import override_quota, set_quota
 from scheduling.actions.reserving import book_maintenance, book_reservation
@@ -32,6 +36,7 @@ from tenants.actions.members import set_role
 from tenants.actions.projects import create_project
 from tenants.actions.tokens import create_token
 from tenants.models import ChangeRequest, Tenant, User
+from tests.support.calls import book_call
 from tests.support.pages import body, record_usage, signed_in, socket, start, visitor
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -147,10 +152,16 @@ class Scene:
             )
             self.link = link_between(*Cluster.objects.all())
             self.gpu_model = GpuModel.objects.get_or_create(cluster=self.link.one, name="h100")[0]
+            self.model = create_model(owner, "treasure", project=self.project, source=f"{SECRET}/weights")
+            self.service = create_service(owner, self.project, "steward", command=f"echo {SECRET}")
+            self.key, _ = create_key(owner, self.project, name=f"{SECRET} key")
+            self.call = book_call(self.key, self.model)
+            override_budget(world.staff, self.project, "day", 1000, SECRET)
             self.change = ChangeRequest.objects.filter(tenant=victim.tenant).first()
         Node.objects.filter(name="hq-h100-2").update(state="draining", reason=f"{SECRET} repair")
         self.identifiers = [victim.slug, self.project.slug, self.workload.pk, self.token.hint]
         self.identifiers.append(self.reservation.pk)
+        self.identifiers += [self.model.name, self.service.name, self.key.hint, self.call]
 
     @cached_property
     def _victims_sql(self):
@@ -181,17 +192,23 @@ class Scene:
                 rows = apps.get_model(route.template.split("/")[2], collection)._default_manager
                 return rows.order_by("pk").values_list("pk", flat=True).first() or 1
         by_collection = {
+            "budgets": self.project.slug,
+            "calls": self.call,
             "clusters": "hq",
             "contracts": self.victim.contract.pk,
             "gpu-models": self.gpu_model.pk,
+            "hosted-services": self.service.pk,
             "institutions": self.institution.slug,
+            "keys": self.key.pk,
             "links": self.link.pk,
             "maintenance": self.maintenance.pk,
             "members": self.victim.billing.user.email,
+            "models": self.model.pk,
             "projects": self.project.slug,
             "quotas": self.quota.pk,
             "requests": self.change.pk,
             "reservations": self.reservation.pk,
+            "services": self.service.pk,
             "tenants": self.victim.slug,
             "tokens": self.token.pk,
             "volumes": self.volume.name,
@@ -225,6 +242,8 @@ class Scene:
             "gbps": 1,
             "gpus": 1,
             "amount": 1,
+            "units": 1,
+            "model": "x",
             "expires_at": str(timezone.now() + timedelta(days=1)),
             "gpu_model": "h100",
             "cluster": "hq",
@@ -251,6 +270,7 @@ class Scene:
             {"dependency": f"afterok:{self.workload.pk}"},
             {"dependency": f"afterok:{self.workload.slurm_job_id}"},
             {"reservation": self.reservation.pk},
+            {"model": self.model.name},
             {"q": self.workload.pk},
             {"email": self.victim.billing.user.email, "remove": "1"},
         ]

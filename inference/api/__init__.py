@@ -1,0 +1,1 @@
+"""The REST API of models, services, keys, budgets and calls."""
