@@ -28,11 +28,11 @@ def given(options: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def segment(text: str) -> str:
-    """A user's text as one part of a path."""
-    if not text.strip("."):
+def segment(text: str, *, slashes: bool = False) -> str:
+    """A user's text as one part of a path. Only a route that expects them may be given its slashes."""
+    if not text.strip("./"):
         raise click.ClickException(f"{text!r} is not a name.")
-    return quote(text.replace("/", " "), safe="", errors="replace")
+    return quote(text if slashes else text.replace("/", " "), safe="", errors="replace")
 
 
 def _connect_to(address: tuple[str, int], *rest: Any) -> socket.socket:

@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 from portal.cli.client import Client, given, new_key
-from portal.cli.output import json_option, print_json, print_notes, print_table
-from portal.cli.workloads import VERDICT_FIELDS, follow_output, print_workload
+from portal.cli.output import json_option, print_json, print_table
+from portal.cli.workloads import VERDICT_FIELDS, follow_to_the_end, print_workload
 
 
 def _read_script(path: str) -> str:
@@ -25,7 +25,7 @@ def _read_script(path: str) -> str:
         raise click.ClickException(f"{path}: {error}") from None
 
 
-def _environment(pairs: tuple[str, ...]) -> dict[str, str]:
+def read_environment(pairs: tuple[str, ...]) -> dict[str, str]:
     environment = {}
     for name, equals, value in (pair.partition("=") for pair in pairs):
         if not equals and name not in os.environ:
@@ -85,7 +85,7 @@ def submit(
     if (script is None) == (options["command"] is None):
         raise click.UsageError("Give either a SCRIPT or --command.")
     body = given(options)
-    body["environment"] = _environment(env)
+    body["environment"] = read_environment(env)
     if script is not None:
         body |= {
             "script": _read_script(script),
@@ -98,11 +98,7 @@ def submit(
         workload = client.post("workloads/", body, key=idempotency_key or new_key())
 
     if follow and not dry_run:
-        print_notes(() if as_json else [*workload["notes"], f"This is workload {workload['id']}."])
-        follow_output(client, workload["id"], {}, lambda text: click.echo(text, nl=False, err=as_json))
-        workload = client.get(f"workloads/{workload['id']}/")
-        if workload["state"] != "succeeded":
-            raise click.ClickException(f"{workload['id']} {workload['state']}. {workload['reason']}")
+        workload = follow_to_the_end(client, workload, as_json)
     if as_json:
         print_json(workload)
     elif dry_run or not follow:

@@ -62,6 +62,16 @@ def follow_output(
             time.sleep(FOLLOW_SECONDS)
 
 
+def follow_to_the_end(client: Client, row: Mapping[str, Any], as_json: bool) -> dict[str, Any]:
+    """Print a new workload's output, and fail if it does. Returns the workload as it ended."""
+    print_notes(() if as_json else [*row["notes"], f"This is workload {row['id']}."])
+    follow_output(client, row["id"], {}, lambda text: click.echo(text, nl=False, err=as_json))
+    ended = client.get(f"workloads/{row['id']}/")
+    if ended["state"] != "succeeded":
+        raise click.ClickException(f"{ended['id']} {ended['state']}. {ended['reason']}")
+    return ended
+
+
 @click.group()
 def workload() -> None:
     """Workloads."""

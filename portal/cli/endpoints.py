@@ -1,0 +1,73 @@
+"""What the commands for models and for services share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from portal.cli.output import print_fields, print_json, print_table
+
+Command = Callable[..., None]
+Option = Callable[[Command], Command]
+
+REPLICA_FIELDS = ("workload", "state", "cluster", "tier", "reason")
+SERVING = (
+    click.option("--description"),
+    click.option("--serving", type=click.Choice(["on-demand", "always-on"])),
+    click.option(
+        "--tier", type=click.Choice(["guaranteed", "flexible", "reclaimable"]), help="Of its minimum."
+    ),
+    click.option("--cluster", help="By default, Moorage chooses."),
+    click.option("--gpu-model"),
+    click.option("--image", help="An Enroot image to run in."),
+    click.option("--min-replicas", type=int),
+    click.option("--max-replicas", type=int),
+    click.option("--idle-seconds", type=int, help="Unused for this long, a replica stops."),
+    click.option("--start-seconds", type=int, help="A replica that isn't ready by then stops."),
+    click.option("--concurrency", type=int, help="Requests at once, on each replica."),
+)
+
+
+def with_options(*options: Option) -> Option:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def list_option(flag: str, name: str, help_text: str) -> Option:
+    """Left out, it changes nothing. Given once as '', it empties the list."""
+    return click.option(
+        flag,
+        name,
+        multiple=True,
+        callback=lambda _ctx, _option, values: list(filter(None, values)) if values else None,
+        help=f"{help_text} Repeat it for more, or give '' for none.",
+    )
+
+
+def read_file(path: str) -> str:
+    try:
+        with click.open_file(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise click.ClickException(f"{path}: {error.strerror}.") from None
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise click.ClickException(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def show_endpoint(row: Mapping[str, Any], names: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        print_json(row)
+        return
+    fields = {name: row[name] for name in names} | (row["settings"] or {})
+    fields = {name: " ".join(value) if isinstance(value, list) else value for name, value in fields.items()}
+    print_fields({name: value for name, value in fields.items() if value not in (None, "")})
+    if row["replicas"]:
+        click.echo()
+        print_table(row["replicas"], REPLICA_FIELDS)
