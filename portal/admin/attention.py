@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from django.db.models import F
+from django.utils.text import Truncator
 
 from federation.models import Cluster
+from inference.models import Endpoint
 from scheduling.admin.quotas import MEASURES, figure
 from scheduling.models import Commitment, Maintenance, Reservation
 from scheduling.models.reservations import Window, unfinished
@@ -57,10 +59,18 @@ def _unconfirmed_bookings(now: datetime) -> Iterator[Row]:
         yield [link(page_url(row), name), trouble, when(row.created_at)]
 
 
+def _failing_endpoints(now: datetime) -> Iterator[Row]:
+    """A tenant's own are that tenant's to mend."""
+    for model in Endpoint.objects.filter(state=Endpoint.State.FAILING, private=False, retired_at=None):
+        trouble = Truncator(model.failure or model.reason or "It is failing.").chars(200)
+        yield [link(page_url(model), f"Model {model}"), trouble, NOTHING]
+
+
 def needing_attention(now: datetime) -> list[Row]:
     kinds = {
         "clusters": _failed_over,
         "commitments": _stranded_commitments,
+        "models": _failing_endpoints,
         "bookings": _unconfirmed_bookings,
         "quotas": _full_quotas,
     }

@@ -67,7 +67,7 @@ def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
             "title": "Needs attention",
             "headers": ["What", "Trouble", "Since"],
             "rows": needing_attention(now),
-            "empty": "No cluster has failed over, no quota is full, and no booking is overdue in Slurm.",
+            "empty": "No cluster has failed over, no model fails, no quota is full, and no booking is late.",
         },
         {
             "title": "Clusters",

@@ -32,6 +32,15 @@ GROUPS = {
         ("Tiers", "layers", "admin:scheduling_tierpolicy_changelist"),
         ("Placement weights", "tune", "admin:scheduling_placementpolicy_changelist"),
     ],
+    "Inference": [
+        ("Endpoints", "deployed_code", "admin:inference_endpoint_changelist"),
+        ("Replicas", "stacks", "admin:inference_replica_changelist"),
+        ("Cached weights", "save", "admin:inference_cachedweights_changelist"),
+        ("Keys", "vpn_key", "admin:inference_key_changelist"),
+        ("Token budgets", "savings", "admin:inference_tokenbudget_changelist"),
+        ("Budget overrides", "more_time", "admin:inference_budgetoverride_changelist"),
+        ("Calls", "swap_horiz", "admin:inference_call_changelist"),
+    ],
     "Records": [
         ("Change requests", "approval", "admin:tenants_changerequest_changelist"),
         ("Audit log", "history", "admin:tenants_auditentry_changelist"),

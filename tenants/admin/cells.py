@@ -13,10 +13,10 @@ from django.utils.http import urlencode
 
 NOTHING = "-"
 TONES = {
-    "success": ("active", "online", "up", "in force", "applied", "succeeded"),
-    "info": ("running", "starting", "moving", "approved", "applying", "upcoming"),
+    "success": ("active", "online", "up", "in force", "applied", "succeeded", "ready", "answered"),
+    "info": ("running", "starting", "moving", "approved", "applying", "upcoming", "loading", "inspecting"),
     "warning": ("suspended", "expired", "suspect", "pending", "preempted", "unknown", "draining", "drained"),
-    "danger": ("lost", "down", "failed"),
+    "danger": ("lost", "down", "failed", "failing", "unserved", "broken", "lapsed"),
 }
 
 

@@ -15,6 +15,10 @@ from django_scopes import scopes_disabled
 from federation.actions.links import link_between
 from federation.actions.volumes import create_volume, set_volume_grants
 from federation.models import Cluster, GpuModel, Link, Node
+from inference.actions.budgets import override_budget, set_budget
+from inference.actions.endpoints import create_model
+from inference.actions.keys import create_key
+from inference.models import CachedWeights, Endpoint, Key
 from scheduling.actions.policy import request_policy
 from scheduling.actions.quotas import override_quota, set_quota
 from scheduling.actions.reserving import book_maintenance, book_reservation
@@ -22,6 +26,8 @@ from scheduling.models import ClusterPolicy, Maintenance, PlacementPolicy, Quota
 from tenants.actions.institutions import affiliate, create_institution
 from tenants.admin.cells import list_url, page_url
 from tenants.models import ChangeRequest, Token, UsageRow, User
+from tests.support.calls import add_replica, book_call
+from tests.support.configs import SMOLLM2
 from tests.support.rows import lose
 from tests.support.world import add_cluster
 
@@ -36,7 +42,7 @@ def grow(world, number):
     cluster = add_cluster(f"c{number}", {"h100": 1, "a40": 2}, policy_approval="manual", last_error=MARKUP)
     customer = world.customer(f"t{number}", reserved={"h100": 1})
     world.token(customer.member)
-    customer.submit(name=MARKUP, cluster="hq")
+    workload = customer.submit(name=MARKUP, cluster="hq")
     now = timezone.now()
     with scopes_disabled():
         ClusterPolicy.objects.create(cluster=cluster, agreed_at=now, waiting={"a@example.org": MARKUP})
@@ -67,7 +73,19 @@ def grow(world, number):
             start=now - timedelta(hours=1),
             end=now,
         )
+        grow_inference(world, customer, cluster, workload)
     return customer
+
+
+def grow_inference(world, customer, cluster, workload):
+    audience = {"tenants": [customer.tenant], "description": MARKUP}
+    model = create_model(world.staff, customer.slug, source="org/small", config=SMOLLM2, **audience)
+    Endpoint.objects.update(state="failing", reason=MARKUP, failure=MARKUP)
+    add_replica(model, workload, reason=MARKUP)
+    CachedWeights.objects.create(cluster=cluster, user=customer.member.user, name=MARKUP, size=10**9)
+    book_call(create_key(customer.member, customer.project, name=MARKUP)[0], model)
+    set_budget(world.staff, customer.project, "day", 100)
+    override_budget(world.staff, customer.project, "day", 200, MARKUP)
 
 
 @pytest.fixture
@@ -130,7 +148,8 @@ def test_lists_keep_their_query_count_at_ten_times_the_rows(world, staff):
 
 def test_tables_that_only_grow_are_never_counted(world, staff):
     grow(world, 0)
-    for name in ("tenants.AuditEntry", "tenants.UsageRow", "tenants.ChangeRequest", "scheduling.Workload"):
+    names = ["tenants.AuditEntry", "tenants.UsageRow", "tenants.ChangeRequest", "scheduling.Workload"]
+    for name in [*names, "inference.Call", "inference.Key", "inference.Replica"]:
         with CaptureQueriesContext(connection) as queries:
             assert staff.get(list_url(apps.get_model(name))).status_code == 200
         assert not [query for query in queries if re.search(r"COUNT\(|DISTINCT", query["sql"])], name
@@ -139,7 +158,7 @@ def test_tables_that_only_grow_are_never_counted(world, staff):
 def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
     grow(world, 0)
     records = {"auditentry", "usagerow", "changerequest", "workload", "node", "token"}
-    records |= {"reservation", "maintenance"}
+    records |= {"reservation", "maintenance", "call", "key", "replica", "cachedweights", "budgetoverride"}
     for model in MODELS:
         page = next(url for url in pages_of(model) if url.endswith("/change/"))
         assert staff.post(page.replace("/change/", "/delete/"), {"post": "yes"}).status_code == 403, page
@@ -166,8 +185,8 @@ def test_hashes_are_neither_shown_nor_filtered_on(world, staff):
     user.set_password("a long enough password")
     user.save()
     with scopes_disabled():
-        token = Token.objects.get()
-    for row, field in ((user, "password"), (token, "digest")):
+        token, key = Token.objects.get(), Key.objects.get()
+    for row, field in ((user, "password"), (token, "digest"), (key, "digest")):
         assert getattr(row, field)[-20:] not in staff.get(page_url(row)).text
     assert staff.get(list_url(User, password__startswith="md5")).status_code == 400
     assert staff.get(list_url(Token, digest__startswith="a")).status_code == 400
