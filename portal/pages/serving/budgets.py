@@ -40,8 +40,13 @@ class Budget:
         return any(g.window.cap is not None or g.changes or g.window.spent for g in self.gauges)
 
     @property
-    def high(self) -> BudgetGauge | None:
-        return max((gauge for gauge in self.gauges if gauge.level), key=lambda g: g.percent, default=None)
+    def fullest(self) -> BudgetGauge:
+        """Of two that are used up, the week is the one to wait for."""
+        return max(reversed(self.gauges), key=lambda gauge: gauge.percent)
+
+    @property
+    def percent(self) -> int:
+        return self.fullest.percent
 
 
 def budgets_of(projects: Iterable[Project]) -> list[Budget]:
@@ -51,9 +56,7 @@ def budgets_of(projects: Iterable[Project]) -> list[Budget]:
 
 
 def running_low(budgets: Iterable[Budget]) -> list[Budget]:
-    return sorted(
-        (budget for budget in budgets if budget.high), key=lambda b: -max(g.percent for g in b.gauges)
-    )
+    return sorted((budget for budget in budgets if budget.fullest.level), key=lambda budget: -budget.percent)
 
 
 @page("GET")

@@ -51,7 +51,8 @@ def detail(request: PageRequest, endpoint_id: int) -> HttpResponse:
         "may_call": bool(calling_projects(actor)),
         "may_evaluate": actor.projects("submit_work").exists(),
         "replicas": replicas_of(model) if manages else [],
-        "fit": fit_of(model),
+        # It reads every node, so a refresh has it only for a page that is still waiting for it.
+        "fit": fit_of(model) if not request.htmx or "fit" in request.GET else None,
         "tokens": token_use(visible_spending(actor).filter(endpoint=model), period),
         "snippets": model_snippets(model),
         "key_variable": KEY_VARIABLE,

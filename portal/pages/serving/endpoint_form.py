@@ -42,6 +42,9 @@ class EndpointForm(Form):
         shown = endpoint or Endpoint(**self.DEFAULTS)
         self.initial = {name: getattr(shown, name) for name in self.fields if hasattr(Endpoint, name)}
         self.initial |= {"cluster": str(shown.cluster or ""), "min_replicas": shown.min_replicas or 1}
+        # It runs as its maker, so the form starts on a project that they may submit to.
+        own = (actor.projects("manage_project") & actor.projects("submit_work")).order_by("name").first()
+        self.initial["project"] = own and own.slug
         offer_projects(self, self.projects)
         found = Node.objects.exclude(gpu_model="").values_list("gpu_model", flat=True).order_by().distinct()
         models = sorted({*found, shown.gpu_model} - {""})

@@ -22,6 +22,8 @@ from portal.pages.serving.choices import (
 from portal.pages.serving.relay import relay
 from tenants.errors import Refused
 
+ANSWER_TOKENS = 1024
+
 
 class PlaygroundForm(Form):
     model = forms.CharField(widget=forms.Select)
@@ -39,7 +41,6 @@ class PlaygroundForm(Form):
         required=False,
         min_value=1,
         max_value=100_000_000,
-        initial=1024,
         widget=forms.NumberInput({"placeholder": "No limit"}),
     )
 
@@ -64,11 +65,18 @@ def index(request: PageRequest) -> HttpResponse:
     wanted = request.GET.get("model", "")
     # A refresh is about the model that the page has chosen, and no other will do.
     model = likeliest((m for m in models if m.name == wanted or not request.htmx), wanted)
-    chosen = [project for project in projects if project.slug == request.GET.get("project")] or projects[:1]
-    form = PlaygroundForm(initial={"model": model and model.name, "project": chosen and chosen[0].slug})
+    budget = max(
+        budgets_of(projects),
+        key=lambda budget: (budget.project.slug == request.GET.get("project"), budget.percent < 100),
+        default=None,
+    )
+    # vLLM refuses a request whose prompt and limit together exceed the context.
+    most = min(ANSWER_TOKENS, model.context // 2) if model and model.context else ANSWER_TOKENS
+    chosen = {"model": model and model.name, "project": budget and budget.project.slug, "max_tokens": most}
+    form = PlaygroundForm(initial=chosen)
     offer_projects(form, projects)
     offer_models(form, "model", models)
-    context = {"form": form, "model": model, "budget": next(iter(budgets_of(chosen)), None)}
+    context = {"form": form, "model": model, "budget": budget}
     return render(request, f"pages/playground/{'changing' if request.htmx else 'index'}.html", context)
 
 

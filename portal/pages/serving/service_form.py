@@ -44,9 +44,7 @@ class ServiceForm(EndpointForm):
         self.initial = {**self.initial, **asdict(job), "cpus": job.cpus or None, "environment": ""}
         self.variables = sorted(job.environment)
         if self.variables:
-            kept = (
-                f"It has {', '.join(self.variables)}. They stay, unless you type others to replace them all."
-            )
+            kept = f"It has {', '.join(self.variables)}. They stay, unless you type others in their place."
             self.fields["environment"].help_text = kept
         # What it already has stays on offer, or saving would quietly drop it.
         offered = {
