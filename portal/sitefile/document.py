@@ -150,6 +150,9 @@ class Value:
             return self.text()
         return float(number[0]) if number.lastindex else int(number[0])
 
+    def one_of(self, words: Collection[str]) -> str:
+        return self._matching(f"(?i){'|'.join(map(re.escape, words))}", " or ".join(words)).lower()
+
     def flag(self) -> bool:
         return self._matching(r"(?i)true|false|yes|no", "true or false").lower() in ("true", "yes")
 
@@ -215,6 +218,8 @@ def read_document(data: bytes) -> Value:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if (at := text.find("\xa0")) >= 0:
+            hint += f" Line {text[:at].count(chr(10)) + 1} has a no-break space, which is no space to YAML."
         raise LineError(f"Line {line}: this is not valid YAML: {error.problem}{began}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise LineError(f"Line {text[: error.position].count(chr(10)) + 1}: {error.reason}.") from None

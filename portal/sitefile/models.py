@@ -1,6 +1,5 @@
 """A model's entry in a site file."""
 
-from decimal import Decimal
 from typing import Any
 
 from inference.actions.endpoints import create_model, update_model
@@ -9,23 +8,27 @@ from portal.sitefile.applied import Applied
 from portal.sitefile.document import Fields, Readers, Value, read_given
 from tenants.access import Actor
 from tenants.models import Tenant
+from tenants.tiers import Tier
 
 TEXTS = ("description", "source", "revision", "file", "image", "url", "url_model", "url_secret", "cluster")
-WORDS = ("engine", "task", "serving", "tier", "gpu_model")
 COUNTS = (
     *("min_replicas", "max_replicas", "idle_seconds", "start_seconds", "first_token_ms"),
     *("context", "concurrency", "queue"),
 )
 MODEL: Readers = {
     **dict.fromkeys(TEXTS, Value.text),
-    **dict.fromkeys(WORDS, lambda value: value.text().lower()),
     **dict.fromkeys(COUNTS, Value.count),
+    "engine": lambda value: value.one_of(Endpoint.Engine.values),
+    "task": lambda value: value.one_of(Endpoint.Task.values),
+    "serving": lambda value: value.one_of(Endpoint.Serving.values),
+    "tier": lambda value: value.one_of(tuple(Tier)),
+    "gpu_model": Value.text,
     "arguments": Value.texts,
     "config": lambda value: {name: inner.data() for name, inner in value.entries().items()},
 }
 
 
-def _costs(fields: Fields) -> dict[str, Decimal]:
+def _costs(fields: Fields) -> dict[str, Any]:
     given = fields["cost"].fields((), ("input", "output")) if "cost" in fields else {}
     return {f"{name}_cost": value.factor() for name, value in given.items()}
 

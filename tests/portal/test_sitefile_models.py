@@ -113,7 +113,8 @@ def test_a_mistake_names_its_line_and_nothing_is_applied(apply):
     for right, wrong, message in [
         ("org/small-1.5", "small model", "Line 2: name 'small model'"),
         ("source: org/small", "source: https://hub/small", "Line 3: Give the source as OWNER/NAME"),
-        ("vLLM", "ollama", "Line 4: engine 'ollama'"),
+        ("vLLM", "ollama", "Line 4: engine is 'ollama', but must be llama.cpp or vllm."),
+        ("engine: ", "engine:\xa0", "Line 4 has a no-break space"),
         ("serving:", "servng:", "Line 5: unknown key 'servng'. Did you mean serving?"),
         ("--seed", "--port", "Line 6: "),
         ("[acme]", "\n      - nobody", "Line 8: There is no tenant 'nobody'"),
@@ -135,5 +136,5 @@ def test_a_mistake_names_its_line_and_nothing_is_applied(apply):
     ]:
         with pytest.raises(Refused) as refusal:
             apply(SITE.replace(right, wrong))
-        assert str(refusal.value).startswith(message)
+        assert message in str(refusal.value)
     assert everything() == before
