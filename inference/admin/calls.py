@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -7,15 +9,30 @@ from inference.windows import MILLI
 from scheduling.admin.quotas import figure
 from tenants.admin.base import LongListAdmin
 from tenants.admin.cells import badge, time_column
+from tenants.models import Project, Tenant
+
+
+class TenantFilter(admin.SimpleListFilter):
+    title = parameter_name = "tenant"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(Tenant.objects.values_list("slug", "name"))
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Call]) -> QuerySet[Call]:
+        if not self.value():
+            return queryset
+        # With a join, PostgreSQL would read every call in search of a quiet tenant's.
+        projects = Project.objects.filter(tenant__slug=self.value()).values_list("pk", flat=True)
+        return queryset.filter(project__in=list(projects))
 
 
 @admin.register(Call)
 class CallAdmin(LongListAdmin):
-    """Each filter and the search have an index, because the table has a row for every request."""
+    """Its filters and its search follow the indexes, because the table has a row for every request."""
 
     list_display = ["started", "project", "endpoint", "result", "tokens", "units", "took"]
-    list_filter = ["outcome", "started_at", "project__tenant"]
-    link_filters = ["key"]
+    list_filter = ["outcome", "started_at", TenantFilter]
+    link_filters = ["project", "key"]
     search_fields = ["id__exact"]
     search_help_text = "A response's x-request-id"
     fields = [

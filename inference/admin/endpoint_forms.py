@@ -30,7 +30,7 @@ class Lines(forms.CharField):
 
 
 class OptionalJson(forms.JSONField):
-    def prepare_value(self, value: object) -> object:
+    def prepare_value(self, value: object) -> str:
         return "" if value is None else super().prepare_value(value)
 
 

@@ -96,6 +96,12 @@ def test_a_budget_is_set_changed_and_overridden_and_a_key_is_revoked(world, staf
 
     calls = list_url(Call, project__id__exact=acme.project.pk, key__id__exact=key.pk)
     assert calls.replace("&", "&amp;") in staff.get(page_url(key)).text
-    assert [row.pk for row in staff.get(calls).context["cl"].result_list] == [call]
+    world.customer("quiet")
+    for url, expected in (
+        (calls, [call]),
+        (list_url(Call, tenant="acme"), [call]),
+        (list_url(Call, tenant="quiet"), []),
+    ):
+        assert [row.pk for row in staff.get(url).context["cl"].result_list] == expected
     staff.post(f"{list_url(Key)}{key.pk}/revoke/")
     assert Key.objects.get().state == "revoked"
