@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 import orjson
 from django.conf import settings
@@ -23,7 +24,8 @@ def _client(url: str) -> Redis:
     return Redis.from_url(url, socket_timeout=5, socket_connect_timeout=2, decode_responses=True)
 
 
-def redis() -> Redis:
+def redis() -> Any:
+    """A `Redis` whose answers are text, which its own annotations can't say."""
     return _client(settings.REDIS_URL)
 
 
@@ -61,7 +63,7 @@ def traffic() -> Traffic:
     with redis().pipeline() as pipeline:
         pipeline.hgetall(names.LAST_USED).hgetall(names.LOAD)
         for gateway in gateways:
-            pipeline.get(names.report(str(gateway)))
+            pipeline.get(names.report(gateway))
         last_used, load, *reports = pipeline.execute()
     pressure = {int(endpoint): Pressure(last_used=float(at)) for endpoint, at in last_used.items()}
     for report in filter(None, reports):

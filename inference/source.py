@@ -1,6 +1,6 @@
 """A gateway's door to the database. It serves every tenant, so the scope is lifted here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
@@ -37,11 +37,11 @@ class Database:
         return read_routes()
 
     @_door()
-    def book(self, records: Sequence[Record]) -> None:
+    def book(self, records: Iterable[Record]) -> None:
         book_calls(records)
 
     @_door()
-    def rebuild(self, records: Sequence[Record]) -> None:
+    def rebuild(self, records: Iterable[Record]) -> None:
         metering.rebuild_counters(records)
 
     def end_lapsed_holds(self) -> None:

@@ -24,7 +24,8 @@ DATABASES["default"]["HOST"] = "/nonexistent"
 DATABASES["default"]["OPTIONS"]["pool"] = False
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 
-# No test asks the real hub. This port is ours, and refuses every connection, since nothing listens on it.
+# Only the tests of the real model ask the real hub. The rest get a port of ours on which nothing listens.
+REAL_HUB = os.environ.setdefault("MOORAGE_TEST_HUB", os.environ.get("HF_ENDPOINT", ""))
 _no_hub = socket.socket()
 _no_hub.bind(("127.0.0.1", 0))
 os.environ["HF_ENDPOINT"] = f"http://127.0.0.1:{_no_hub.getsockname()[1]}"

@@ -1,6 +1,7 @@
 """Writing calls to the ledger, each once however often it arrives. In SQL, for thousands a second."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import orjson
 from django.db import connection, transaction
@@ -9,6 +10,7 @@ from inference.gateway.records import Outcome, Record
 from tenants.locks import lock_until_commit
 
 BOOKING_LOCK = "the ledger's tokens"
+CALLS_AT_ONCE = 5000
 
 ARRIVING = """
     INSERT INTO inference_call (
@@ -73,11 +75,11 @@ BOOK = """
 
 @transaction.atomic
 def book_calls(records: Iterable[Record]) -> None:
-    truest = {record.id: record for record in sorted(records, key=lambda r: r.outcome != Outcome.LAPSED)}
-    if not truest:
-        return
-    given = {"records": orjson.dumps(list(truest.values()), default=tuple).decode()}
     lock_until_commit(BOOKING_LOCK)
-    with connection.cursor() as cursor:
-        cursor.execute(BOOK.format(SUPERSEDED), given)
-        cursor.execute(BOOK.format(ARRIVING), given)
+    records = iter(records)
+    while some := sorted(islice(records, CALLS_AT_ONCE), key=lambda record: record.outcome != Outcome.LAPSED):
+        truest = {record.id: tuple(record) for record in some}
+        given = {"records": orjson.dumps(list(truest.values())).decode()}
+        with connection.cursor() as cursor:
+            cursor.execute(BOOK.format(SUPERSEDED), given)
+            cursor.execute(BOOK.format(ARRIVING), given)

@@ -1,7 +1,7 @@
 """From Redis's usage stream to the ledger, and from the ledger back to Redis's counters."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import orjson
@@ -58,7 +58,7 @@ def end_lapsed_holds() -> None:
 
 
 @transaction.atomic
-def rebuild_counters(records: Sequence[Record] = ()) -> None:
+def rebuild_counters(records: Iterable[Record] = ()) -> None:
     """Make Redis's counters what the ledger says, and lose nothing that is settled meanwhile.
 
     The counters and the stream's end are read at one instant. Once the ledger has the stream that far,

@@ -49,7 +49,8 @@ class Answering:
         self._settled = False
         claim, route = visit.claim, visit.claim.route
         claim.input = inquiry.input_estimate
-        claim.fixed = (inquiry.input_bound + visit.desk.template_tokens) * route.input_cost
+        template = visit.desk.template_tokens.get(claim.grant.account.project, 0)
+        claim.fixed = (inquiry.input_bound + template) * route.input_cost
         if inquiry.operation.limits:
             claim.each = inquiry.choices * route.output_cost
             claim.most = inquiry.limit or route.context or UNBOUNDED_OUTPUT
@@ -188,11 +189,12 @@ class Answering:
         claim, call, route = visit.claim, visit.call, visit.claim.route
         usage = usage or (self._events.usage if self._events else None)
         read, written = usage or self._estimate(outcome, now)
-        if inquiry.plain and read - inquiry.input_bound > visit.desk.template_tokens:
-            visit.desk.template_tokens = min(read - inquiry.input_bound, MOST_TEMPLATE_TOKENS)
+        project, known = claim.grant.account.project, visit.desk.template_tokens
+        if inquiry.plain and read > inquiry.input_bound:
+            known[project] = min(max(read - inquiry.input_bound, known.get(project, 0)), MOST_TEMPLATE_TOKENS)
         record = Record(
             call.id,
-            claim.grant.account.project,
+            project,
             claim.grant.key,
             route.id,
             claim.started,

@@ -19,7 +19,7 @@ from inference.gateway.errands import Errands
 from inference.gateway.forwarding import forward
 from inference.gateway.inquiries import OPERATIONS, Inquiry, Operation, read_document
 from inference.gateway.knowledge import Knowledge
-from inference.gateway.refusals import Refusal, unknown_key, unknown_model, unmetered
+from inference.gateway.refusals import Refusal, closed_account, unknown_key, unknown_model, unmetered
 from inference.gateway.upkeep import Upkeep
 from inference.gateway.visits import Visit
 
@@ -83,7 +83,7 @@ class Gateway:
         call.key = sha256(bearer).digest()
         grant = self._knowledge.grant(call.key) or await self._new_grant(call)
         if grant.account.closed:
-            raise Refusal(403, "account_closed", grant.account.closed)
+            raise closed_account(grant.account.closed)
         if (chunked or len(length) > SMALL_BODY_DIGITS) and self._upkeep.buffered > MOST_BUFFERED_BYTES:
             raise Refusal(503, "overloaded", "Too many large requests are waiting.", retry_after=2)
         if operation is not None:

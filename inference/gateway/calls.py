@@ -105,16 +105,18 @@ class Call:
         self.waiting_for, self.deadline = Wait.READER, monotonic() + READER_SECONDS
         return self._send({"type": "http.response.body", "body": data, "more_body": more})
 
-    async def reply(self, status: int, body: bytes, headers: Headers = ()) -> None:
+    async def reply(self, status: int, body: bytes, headers: Headers = (), *, more: bool = False) -> None:
         await self.begin(status, (JSON, (b"content-length", b"%d" % len(body)), *headers))
-        await self.write(body, more=self.unread)
+        await self.write(body, more=more)
 
     async def refuse(self, refusal: Refusal) -> None:
         if not self.unread:
             return await self.reply(refusal.status, refusal.body, refusal.headers)
-        await self.reply(refusal.status, refusal.body, [*refusal.headers, (b"connection", b"close")])
+        await self.reply(
+            refusal.status, refusal.body, [*refusal.headers, (b"connection", b"close")], more=True
+        )
         # Closing on unread bytes resets the connection, and a client that is still sending sees only that.
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, asyncio.CancelledError):
             async with asyncio.timeout(LINGER_SECONDS):
                 while (await self._receive()).get("more_body"):
                     pass

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from redis import RedisError, ResponseError
@@ -171,7 +172,7 @@ class Counters:
 
     async def _rebuild(self, unsent: tuple[Record, ...] = ()) -> None:
         batches = list(self._outbox.batches)
-        await self._errands.run(lambda: self._source.rebuild([*records_of(batches), *unsent]))
+        await self._errands.run(self._source.rebuild, chain(records_of(batches), unsent))
         self._outbox.drop(batches)
 
     async def _server(self) -> bytes:
@@ -219,7 +220,8 @@ class Counters:
         for _, _, answer in self._asks:
             if not answer.done():
                 answer.set_exception(unmetered())
-        for future in (*self._settling, *self._listeners):
+        waiting: list[asyncio.Future[Any]] = [*self._settling, *self._listeners]
+        for future in waiting:
             if not future.done():
                 future.set_result(None)
         self._asks, self._settling, self._listeners = [], [], []
@@ -228,7 +230,7 @@ class Counters:
 
     async def _book(self) -> None:
         batches, unsent = list(self._outbox.batches), self._records[:]
-        await self._errands.run(lambda: self._source.book([*records_of(batches), *unsent]))
+        await self._errands.run(self._source.book, chain(records_of(batches), unsent))
         self._outbox.drop(batches)
         self._booked = len(unsent) if self._away else 0
 

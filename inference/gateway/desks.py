@@ -21,7 +21,8 @@ class Desk:
         self._ready_since = self._timed_at = self._first_byte_ms = 0.0
         self.calls = 0  # that are waiting or being answered
         self.used = False  # since the last report
-        self.template_tokens = 0  # the most by which a prompt's tokens have passed its bytes
+        # The most by which a prompt's tokens have passed its bytes. By project, so none can raise another's.
+        self.template_tokens: dict[int, int] = {}
         self.tokens_a_second = 0.0  # of whole answers, to estimate one that is abandoned
         self.update(route)
 

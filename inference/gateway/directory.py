@@ -1,6 +1,6 @@
 """All that a gateway knows of keys and endpoints. Costs and caps are in thousandths of a unit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -74,6 +74,7 @@ class Route:
     tenants: frozenset[int] = frozenset()
     service_of: int | None = None  # the project, if it is a service
     embeds: bool | None = None  # None when only its engine knows
+    one_choice: bool = False  # of several, its engine would report the usage of only one
     engine_name: str = ""  # if the engine knows the model by another
     input_cost: int = 1000
     output_cost: int = 1000
@@ -118,10 +119,10 @@ class Source(Protocol):
 
     def routes(self) -> list[Route]: ...
 
-    def book(self, records: Sequence[Record]) -> None:
+    def book(self, records: Iterable[Record]) -> None:
         """Put the records in the ledger, unless they are there."""
 
-    def rebuild(self, records: Sequence[Record]) -> None:
+    def rebuild(self, records: Iterable[Record]) -> None:
         """Book them, and the usage stream, and make Redis's counters agree with the ledger."""
 
     def end_lapsed_holds(self) -> None: ...

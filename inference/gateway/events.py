@@ -54,7 +54,7 @@ class Events:
     __slots__ = ("_mark", "_rest", "_wants_usage", "ended", "failed", "produced", "usage")
 
     def __init__(self, *, named: bool, wants_usage: bool) -> None:
-        self._mark = b'.delta"' if named else b"data:"
+        self._mark = b'.delta"' if named else b"\ndata:"  # JSON holds no line break
         self._wants_usage = wants_usage
         self._rest = b""
         self.produced = 0  # events with output, which is about a token each
@@ -72,7 +72,7 @@ class Events:
             if len(self._rest) > LONGEST_EVENT:
                 raise ValueError("an event is too long")
         if self.produced and not _remarkable(data):
-            self.produced += data.count(self._mark)
+            self.produced += data.count(self._mark) + data.startswith(self._mark[1:])
             return data
         return b"".join([event for event in EVENT.findall(data) if self._keeps(event)])
 
@@ -84,7 +84,7 @@ class Events:
         if self.ended:
             return False
         if self.produced and not _remarkable(event):
-            self.produced += self._mark in event
+            self.produced += self._mark in b"\n" + event
             return True
         data = _data(event)
         if data == b"[DONE]":

@@ -53,12 +53,12 @@ def read_document(raw: bytes) -> Document:
     return document
 
 
-def _count(document: Document, field: str, most: int) -> int:
+def _count(document: Document, field: str, least: int, most: int) -> int:
     value = document[field]
     if type(value) is float and value.is_integer():
         value = document[field] = int(value)
-    if type(value) is not int or not 1 <= value <= most:
-        raise invalid(field, f"`{field}` must be a whole number from 1 to {most:,}.")
+    if type(value) is not int or not least <= value <= most:
+        raise invalid(field, f"`{field}` must be a whole number from {least} to {most:,}.")
     return value
 
 
@@ -92,6 +92,9 @@ class Inquiry:
         self.choices, self.limit = prompts, 0
         if operation.limits and not OPTIONAL.isdisjoint(document):
             self._read_output(document)
+        if self.choices > 1 and route.one_choice and operation.limits:
+            message = f"{route.name} gives one answer to one prompt at a time. Send a request for each."
+            raise invalid("n" if prompts == 1 else "prompt", message)
         self.wants_usage = True
         if document.get("stream") and operation.limits and not operation.named_events:
             options = document.get("stream_options") or {}
@@ -128,14 +131,14 @@ class Inquiry:
         return subject
 
     def _read_output(self, document: Document) -> None:
-        counts = [_count(document, f, MOST_CHOICES) for f in CHOICE_FIELDS if document.get(f) is not None]
+        counts = [_count(document, f, 1, MOST_CHOICES) for f in CHOICE_FIELDS if document.get(f) is not None]
         self.choices *= max(counts, default=1)
-        given = {}
+        given, least = {}, 0 if self.operation is COMPLETIONS else 1  # none, to score the prompt alone
         for field in LIMIT_FIELDS:
             if document.get(field, -1) in (None, -1):  # llama.cpp's word for no limit
                 document.pop(field, None)
             else:
-                given[field] = _count(document, field, MOST_TOKENS)
+                given[field] = max(1, _count(document, field, least, MOST_TOKENS))
         self.limit = max(given.values(), default=0)
         if given and given.keys().isdisjoint(self.operation.limits):
             document[self.operation.limits[0]] = self.limit

@@ -1,6 +1,7 @@
 """Records that have gone to Redis, kept until the ledger has them, in case Redis forgets."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import orjson
@@ -20,8 +21,8 @@ def _place(entry: bytes) -> tuple[int, ...]:
     return tuple(map(int, entry.split(b"-")))
 
 
-def records_of(batches: list[Batch]) -> list[Record]:
-    return [Record(*fields) for batch in batches for fields in orjson.loads(batch.records)]
+def records_of(batches: list[Batch]) -> Iterator[Record]:
+    return (Record(*fields) for batch in batches for fields in orjson.loads(batch.records))
 
 
 class Outbox:

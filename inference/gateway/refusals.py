@@ -51,6 +51,10 @@ def unknown_key() -> Refusal:
     return Refusal(401, "invalid_api_key", message, headers=[(b"www-authenticate", b"Bearer")])
 
 
+def closed_account(why: str) -> Refusal:
+    return Refusal(403, "account_closed", why)
+
+
 def unknown_model(name: str) -> Refusal:
     message = f"There is no model {name[:100]!r} that this key can use. /v1/models lists those that it can."
     return Refusal(404, "model_not_found", message, param="model")

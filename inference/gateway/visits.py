@@ -13,7 +13,7 @@ from inference.gateway.limits import limit_headers, over_limit
 from inference.gateway.lines import HELD_SECONDS
 from inference.gateway.links import Link
 from inference.gateway.records import Record
-from inference.gateway.refusals import Refusal, unknown_key, unknown_model
+from inference.gateway.refusals import Refusal, closed_account, unknown_key, unknown_model
 
 MOST_TRIES = 3
 ENGINE_SECONDS = 1800  # of silence. An answer that isn't streamed is silent until it is whole
@@ -61,6 +61,8 @@ class Visit:
         claim, desk = self.claim, self.desk
         if (grant := self._knowledge.grant(self.call.key)) is None:
             raise unknown_key()
+        if grant.account.closed:
+            raise closed_account(grant.account.closed)
         claim.grant, route = grant, self._knowledge.routes.by_id.get(claim.route.id)
         if route is None or not (route.service_of or self._knowledge.routes.model(grant, route.name)):
             raise unknown_model(claim.route.name)

@@ -112,6 +112,7 @@ def read_routes() -> list[Route]:
             tenants=frozenset(listed[endpoint.pk]),
             service_of=endpoint.project_id if endpoint.kind == Endpoint.Kind.SERVICE else None,
             embeds=None if endpoint.url else endpoint.task == Endpoint.Task.EMBED,
+            one_choice=endpoint.engine == Endpoint.Engine.LLAMA_CPP,
             engine_name=endpoint.url_model if endpoint.url else "",
             input_cost=int(endpoint.input_cost * MILLI),
             output_cost=int(endpoint.output_cost * MILLI),

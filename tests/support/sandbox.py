@@ -7,6 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from django.conf import settings
+
 from tests.support import stack
 from tests.support.waiting import until
 
@@ -70,9 +72,8 @@ def running_sandbox():
     with stack.open_folder() as root:
         folder = root / "sandbox"
         try:
-            done = run_moorage(
-                "sandbox", "up", "--detach", "--dir", folder, "--port", stack.free_ports(PORTS)
-            )
+            up = "sandbox", "up", "--detach", "--dir", folder, "--port", stack.free_ports(PORTS)
+            done = run_moorage(*up, env={"HF_ENDPOINT": settings.REAL_HUB})
             assert done.returncode == 0, done.stderr
             yield Sandbox(folder)
         finally:

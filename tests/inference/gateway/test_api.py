@@ -160,6 +160,7 @@ def test_wrong_routes_methods_and_operations_are_named(front):
     key, headers = (key := front.key()), {"authorization": f"Bearer {key}"}
     assert front.http.post(f"{front.url}/images", headers=headers).json()["error"]["code"] == "unknown_url"
     assert front.http.get(f"{front.url}/embeddings", headers=headers).headers["allow"] == "POST"
+    assert front.ask(key, front.model(one_choice=True), n=2).json()["error"]["param"] == "n"
     assert "only makes embeddings" in front.ask(key, front.model(embeds=True)).text
 
 

@@ -66,6 +66,13 @@ def test_every_way_of_asking_for_more_is_counted_before_the_engine_is_asked(fron
     assert (answer.status_code, answer.headers["x-should-retry"], engine.requests) == (429, "false", [])
 
 
+def test_a_chat_template_longer_than_the_request_is_learnt_and_held_too(front):
+    model, key = front.model(front.engine()), front.key(day=1500)
+    answers = [front.ask(key, model, max_tokens=1, script={"input": 600}) for _ in range(3)]
+    assert ([answer.status_code for answer in answers], spent(front, model)) == ([200, 200, 429], 1202)
+    assert front.ask(front.key(day=200), model, max_tokens=1).status_code == 200
+
+
 def test_a_new_window_opens_by_the_clock_with_the_cap_that_was_set_for_it(front, monkeypatch):
     model, key, now = front.model(front.engine()), front.key(week=10**6), time.time()
     today, grant = Per.DAY.number(now), front.keys[key]

@@ -14,8 +14,13 @@ QUESTION = "What is the capital of France?"
 
 
 @pytest.fixture
-def model(node):
-    fetched = downloads.fetch()
+def fetched(monkeypatch, settings):
+    monkeypatch.setenv("HF_ENDPOINT", settings.REAL_HUB)
+    return downloads.fetch()
+
+
+@pytest.fixture
+def model(node, fetched):
     node.install("llama-server", f'exec "{fetched.server}" "$@"')
     node.environment["SLURM_CPUS_ON_NODE"] = "1"  # on a busy machine, more threads are slower
     return fetched.model.parent
@@ -30,8 +35,8 @@ def events(text):
     return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: {")]
 
 
-def test_every_flag_is_one_that_llama_server_lists():
-    listing = subprocess.check_output([downloads.fetch().server, "--help"], text=True)
+def test_every_flag_is_one_that_llama_server_lists(fetched):
+    listing = subprocess.check_output([fetched.server, "--help"], text=True)
     listed = set(re.findall(r"(?:^|, +)(--?[a-z][\w-]*)", listing, re.MULTILINE))
     for task in ("generate", "embed"):
         plan = model_plan("a/b", task=task)
