@@ -37,7 +37,7 @@ async def _whole(connection: Connection, first: bytes) -> bytes:
 
 
 class Answering:
-    """The client gets the end of an answer only after its usage is with Redis, so that nothing which
+    """The client gets the end of an answer only after its usage has been sent to Redis, so that nothing which
     looked whole to a client is ever left to an estimate."""
 
     __slots__ = ("_events", "_first_byte", "_inquiry", "_settled", "_visit")

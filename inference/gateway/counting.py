@@ -9,9 +9,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from redis import RedisError, ResponseError
-from redis.asyncio import ConnectionPool
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from inference.gateway import names, scripts
 from inference.gateway.claims import Answer, Choices, Claim, Note, Release, Verdict
@@ -20,12 +17,12 @@ from inference.gateway.errands import DatabaseAway, Errands
 from inference.gateway.outbox import Batch, Outbox, records_of
 from inference.gateway.records import Record
 from inference.gateway.refusals import unmetered
+from inference.gateway.wire import Wire
 
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 10
 OPENING_MS = 600  # several beats, so that every gateway has noticed a new epoch
-ANSWER_SECONDS = 3
 RETRY_SECONDS = 0.1
 UNBOOKED_SECONDS = 20  # then the workers are taken to be down
 
@@ -48,8 +45,7 @@ class Counters:
         self.gateway = secrets.token_hex(8)
         self.open = False
         self._source, self._errands = source, errands
-        options = {"socket_connect_timeout": 1, "socket_timeout": None, "retry": Retry(NoBackoff(), 0)}
-        self._redis = ConnectionPool.from_url(url, protocol=2, **options).make_connection()
+        self._url, self._redis = url, Wire()
         self._loop = asyncio.get_running_loop()
         self._work = asyncio.Event()
         self._away = False
@@ -75,7 +71,7 @@ class Counters:
         return answer
 
     def settle(self, claim: Claim, record: Record | None) -> asyncio.Future[None]:
-        """Done once Redis has the record, or is known to be away."""
+        """Done once the record has left this process, or Redis is known to be away."""
         if self._holding.pop(claim.id, None):
             self._ended.append((claim, claim.releasing(record)))
         if record is not None:
@@ -104,17 +100,16 @@ class Counters:
                 self.open = True
                 await self._serve()
             except (RedisError, OSError, DatabaseAway, Stale) as error:
-                await self._redis.disconnect(nowait=True)
                 # A lost connection alone fails nobody: only a failure to make the next does.
                 if not self.open or isinstance(error, ResponseError):
                     self._give_up(error)
                     await asyncio.sleep(RETRY_SECONDS)
                 self.open = False
 
-    async def _command(self, *words: Any) -> Any:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            await self._redis.send_packed_command(self._redis.pack_command(*words), False)
-            return await self._redis.read_response()
+    async def _connect(self) -> None:
+        self._redis.close()
+        self._redis = Wire()
+        await self._redis.connect(self._url)
 
     async def _serve(self) -> None:
         while True:
@@ -128,18 +123,20 @@ class Counters:
     async def _exchange(self) -> None:
         """Nothing leaves the lists until Redis has answered, so after a failure it is all sent again."""
         now, asks = time.time(), self._asks[:]
-        ended, recorded, settling = len(self._ended), len(self._records), len(self._settling)
+        ended, recorded, settling = len(self._ended), len(self._records), self._settling[:]
         holds = [claim.asking(choices, now) for claim, choices, _ in asks]
         batch = scripts.batch([release for _, release in self._ended], self._records, holds)
-        answers = await self._command("EVALSHA", self._script, 0, self._epoch, self.gateway, *batch)
+        answering = self._redis.ask("EVALSHA", self._script, 0, self._epoch, self.gateway, *batch)
+        for settled in settling:
+            if not settled.done():
+                settled.set_result(None)
+        answers = await answering
         if answers is None:
             raise Stale
         if recorded:
             self._outbox.add(Batch(answers[0], self._loop.time(), batch[1]))
-        for settled in self._settling[:settling]:
-            if not settled.done():
-                settled.set_result(None)
-        del self._asks[: len(asks)], self._ended[:ended], self._records[:recorded], self._settling[:settling]
+        del self._asks[: len(asks)], self._ended[:ended], self._records[:recorded]
+        del self._settling[: len(settling)]
         self._booked = 0
         for (claim, choices, future), fields in zip(asks, answers[1:], strict=True):
             answer = Answer(*fields)
@@ -154,7 +151,7 @@ class Counters:
 
     async def _beat(self) -> None:
         listeners, report, self._report = self._listeners[:], self._report, NO_REPORT
-        fields = await self._command(
+        fields = await self._redis.ask(
             "EVAL", scripts.BEAT, 0, self._epoch, self.gateway, LEASE_SECONDS, *report
         )
         if fields is None:
@@ -178,14 +175,14 @@ class Counters:
     async def _server(self) -> bytes:
         """What tells one run of Redis from the next."""
         with suppress(ResponseError):  # some hosted ones hide it
-            return (await self._command("INFO", "server")).partition(b"run_id:")[2][:40]
+            return (await self._redis.ask("INFO", "server")).partition(b"run_id:")[2][:40]
         return b""
 
     async def _join(self) -> None:
-        await self._redis.connect()
-        self._script = await self._command("SCRIPT", "LOAD", scripts.EXCHANGE)
+        await self._connect()
+        self._script = await self._redis.ask("SCRIPT", "LOAD", scripts.EXCHANGE)
         terms = (self.gateway, await self._server(), secrets.token_hex(8), LEASE_SECONDS, OPENING_MS)
-        epoch, pause_ms = await self._command("EVAL", scripts.JOIN, 0, *terms)
+        epoch, pause_ms = await self._redis.ask("EVAL", scripts.JOIN, 0, *terms)
         opens = self._loop.time() + pause_ms / 1000
         wanted = self._holding
         if epoch != self._epoch:
@@ -204,13 +201,13 @@ class Counters:
 
     async def _mend_holds(self, epoch: bytes, wanted: dict[str, Claim]) -> None:
         """Redis may have lost holds, or have granted some whose answer never came."""
-        fields = [field.decode() for field in await self._command("HGETALL", names.holds(self.gateway))]
+        fields = [field.decode() for field in await self._redis.ask("HGETALL", names.holds(self.gateway))]
         stored = dict(zip(fields[::2], fields[1::2], strict=True))
         known = wanted.keys() | {claim.id for claim, _ in self._ended}
         releases = [Note.read(call, stored[call]).releasing() for call in stored.keys() - known]
         holds = [claim.restoring() for call, claim in wanted.items() if call not in stored]
         batch = scripts.batch(releases, (), holds)
-        if await self._command("EVALSHA", self._script, 0, epoch, self.gateway, *batch) is None:
+        if await self._redis.ask("EVALSHA", self._script, 0, epoch, self.gateway, *batch) is None:
             raise Stale
 
     def _give_up(self, error: Exception) -> None:
@@ -237,11 +234,10 @@ class Counters:
     async def close(self) -> None:
         """After `run` has been cancelled."""
         with suppress(RedisError, OSError, Stale):
-            await self._redis.disconnect(nowait=True)
             self._asks.clear()
-            await self._redis.connect()
+            await self._connect()
             await self._exchange()
-            await self._command("EVAL", scripts.LEAVE, 0, self.gateway)
-        await self._redis.disconnect(nowait=True)
+            await self._redis.ask("EVAL", scripts.LEAVE, 0, self.gateway)
+        self._redis.close()
         if self._outbox.batches or self._records:
             await self._errands.start("book the last usage", self._book)

@@ -8,7 +8,7 @@ import orjson
 from inference.gateway.inquiries import MOST_TOKENS
 
 LONGEST_EVENT = 32_000_000
-EVENT = re.compile(rb".*?(?:\r?\n\r?\n|\Z)", re.DOTALL)
+BETWEEN_EVENTS = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 FINAL_TYPES = ("response.completed", "response.incomplete")
 FAILED_TYPES = ("response.failed", "error")
 
@@ -25,6 +25,13 @@ def usage_in(document: Any) -> Usage | None:
     if type(read) is int and type(written) is int and 0 <= read <= MOST_TOKENS >= written >= 0:
         return read, written
     return None
+
+
+def _split(events: bytes) -> list[bytes]:
+    if b"\r" in events:
+        return BETWEEN_EVENTS.split(events)
+    *whole, blank = events.split(b"\n\n")
+    return [*(event + b"\n\n" for event in whole), blank]
 
 
 def _data(event: bytes) -> bytes:
@@ -74,14 +81,14 @@ class Events:
         if self.produced and not _remarkable(data):
             self.produced += data.count(self._mark) + data.startswith(self._mark[1:])
             return data
-        return b"".join([event for event in EVENT.findall(data) if self._keeps(event)])
+        return b"".join(filter(self._keeps, _split(data)))
 
     def finish(self) -> bytes:
         """The last event of a stream that ended in good order may lack its blank line."""
         return self.feed(b"\n\n") if _data(self._rest) == b"[DONE]" else b""
 
     def _keeps(self, event: bytes) -> bool:
-        if self.ended:
+        if self.ended or not event:
             return False
         if self.produced and not _remarkable(event):
             self.produced += self._mark in b"\n" + event

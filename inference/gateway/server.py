@@ -8,10 +8,30 @@ import uvicorn
 
 from inference.gateway.app import Gateway
 from inference.gateway.calls import READER_SECONDS
+from inference.gateway.protocol import Protocol
 
 BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 100  # longer than a proxy in front keeps an idle connection, so that it closes first
 DRAIN_SECONDS = 30
+
+
+def server_of(gateway: Gateway, drain_seconds: int = DRAIN_SECONDS) -> uvicorn.Server:
+    config = uvicorn.Config(
+        gateway,
+        interface="asgi3",
+        lifespan="on",
+        http=Protocol,
+        ws="none",
+        backlog=BACKLOG,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain_seconds,
+    )
+    return uvicorn.Server(config)
 
 
 def serve(gateway: Gateway, host: str, port: int) -> None:
@@ -24,18 +44,4 @@ def serve(gateway: Gateway, host: str, port: int) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * READER_SECONDS)
     # A request leaves no cycles, and looking for them among thousands of open streams is slow.
     gc.set_threshold(20_000, 10, 10)
-    config = uvicorn.Config(
-        gateway,
-        interface="asgi3",
-        lifespan="on",
-        ws="none",
-        backlog=BACKLOG,
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
-    )
-    uvicorn.Server(config).run([listener])
+    server_of(gateway).run([listener])

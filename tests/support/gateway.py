@@ -8,10 +8,10 @@ import threading
 from contextlib import contextmanager, suppress
 
 import httpx
-import uvicorn
 from django.conf import settings
 from django.db import connection
 
+from inference.gateway.server import server_of
 from inference.source import new_gateway
 from tests.support import stack
 from tests.support.waiting import until
@@ -27,10 +27,7 @@ def healthy(url):
 def running_gateway(app=None):
     """Yields its URL, which ends in /v1."""
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    config = uvicorn.Config(
-        app or new_gateway(), interface="asgi3", lifespan="on", log_config=None, timeout_graceful_shutdown=1
-    )
-    server = uvicorn.Server(config)
+    server = server_of(app or new_gateway(), drain_seconds=1)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
     thread.start()

@@ -3,10 +3,11 @@ import socket
 import time
 from contextlib import closing
 
+import httpx
 import openai
 import pytest
 
-from inference.gateway import calls
+from inference.gateway import calls, protocol
 from tests.support.waiting import until
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -17,7 +18,7 @@ def client(front, key):
 
 
 def raw(front, key, *headers):
-    connection = socket.create_connection(("127.0.0.1", int(front.url.split(":")[2].partition("/")[0])), 20)
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(front.url).port), 20)
     lines = (
         "POST /v1/chat/completions HTTP/1.1",
         "host: x",
@@ -171,6 +172,20 @@ def test_an_oversized_body_is_refused_whether_or_not_it_states_its_length(front)
     pieces, headers = (b" " * 1_000_000 for _ in range(21)), {"authorization": f"Bearer {key}"}
     answer = front.http.post(f"{front.url}/embeddings", content=pieces, headers=headers)
     assert (answer.status_code, answer.json()["error"]["code"]) == (413, "request_too_large")
+
+
+def test_an_offer_of_http_2_is_declined_and_the_request_answered(front):
+    request = front.request(front.key(), front.model(front.engine()))
+    request.headers.update({"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""})
+    assert front.http.send(request).status_code == 200
+
+
+def test_a_head_that_never_ends_is_refused(front, monkeypatch):
+    monkeypatch.setattr(protocol, "HEAD_SECONDS", 0.2)
+    for padding, why in ((10, b"too slow"), (70_000, b"too long")):
+        with socket.create_connection(("127.0.0.1", httpx.URL(front.url).port), 20) as connection:
+            connection.sendall(b"GET /v1/models HTTP/1.1\r\nx: " + b"x" * padding)
+            assert why in connection.recv(1000)
 
 
 def test_a_body_that_trickles_for_ever_is_refused_and_its_connection_closed(front, monkeypatch):
