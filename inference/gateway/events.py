@@ -81,7 +81,7 @@ class Events:
         if self.produced and not _remarkable(data):
             self.produced += data.count(self._mark) + data.startswith(self._mark[1:])
             return data
-        return b"".join(filter(self._keeps, _split(data)))
+        return b"".join([event for event in _split(data) if self._keeps(event)])
 
     def finish(self) -> bytes:
         """The last event of a stream that ended in good order may lack its blank line."""

@@ -57,7 +57,7 @@ class Wire(asyncio.Protocol):
             self._overdue = self._answer
             self._loop.call_later(ANSWER_SECONDS, self._watch)
 
-    def ask(self, *words: str | bytes | int) -> asyncio.Future[Any]:
+    def ask(self, *words: Any) -> asyncio.Future[Any]:
         """The command has been sent when this returns."""
         if self._transport is None or self._transport.is_closing():
             raise redis.ConnectionError("Redis has closed the connection")
