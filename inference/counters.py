@@ -49,6 +49,7 @@ class Pressure:
     longest_wait: float = 0  # seconds
     first_byte_ms: float = 0  # of recent streams, their wait included; 0 when there were none
     last_used: float = 0  # when a request was last waiting or being answered; 0 if Redis doesn't know
+    down: bool = False  # its engine at a URL takes no connection
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +68,14 @@ def traffic() -> Traffic:
         last_used, load, *reports = pipeline.execute()
     pressure = {int(endpoint): Pressure(last_used=float(at)) for endpoint, at in last_used.items()}
     for report in filter(None, reports):
-        for endpoint, waiting, longest_wait, first_byte_ms in orjson.loads(report):
+        for endpoint, waiting, longest_wait, first_byte_ms, down in orjson.loads(report):
             so_far = pressure.get(endpoint, Pressure())
             pressure[endpoint] = Pressure(
                 so_far.waiting + waiting,
                 max(so_far.longest_wait, longest_wait),
                 max(so_far.first_byte_ms, first_byte_ms),
                 so_far.last_used,
+                so_far.down or down,
             )
     return Traffic(pressure, {replica: int(count) for replica, count in load.items()})
 

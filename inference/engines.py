@@ -74,16 +74,16 @@ def model_plan(
 
 
 def service_plan(
-    *, command: str, health_path: str, image: str, mounts: str | Sequence[str], start_seconds: int
+    *, command: str, health_path: str, image: str, mounts: Sequence[str], start_seconds: int
 ) -> Plan:
-    """`mounts` are Pyxis's SOURCE:TARGET[:FLAGS], in a list or with commas between."""
+    """`mounts` are Pyxis's SOURCE:TARGET[:FLAGS]."""
     return Plan(
         command=("bash", "-c"),
         arguments=(command,),
         key_variable="MOORAGE_SERVICE_TOKEN",
         service=True,
         image=image,
-        mounts=tuple(filter(None, mounts.split(",") if isinstance(mounts, str) else mounts)),
+        mounts=tuple(mounts),
         health_path=health_path,
         start_seconds=start_seconds,
     )

@@ -6,7 +6,7 @@ from django_scopes import scopes_disabled
 
 from federation.models import Cluster
 from inference import queues
-from inference.actions import inspecting, scaling
+from inference.actions import inspecting, scaling, tidying
 from inference.actions.keys import revoke_orphaned_keys
 from inference.actions.metering import keep_ledger
 from inference.models import Endpoint, Replica
@@ -14,6 +14,8 @@ from inference.site import attending
 from inference.site.folders import unread_folders
 from scheduling.queues import CONTROL, send, site
 from scheduling.tasks import each_alone
+
+TIDYING = (tidying.retire_for_the_offboarded, tidying.show_registered_engines)
 
 
 def _wake_others() -> None:
@@ -30,7 +32,7 @@ def _wake_others() -> None:
 def tick() -> None:
     """Find everything that waits, whatever messages were lost."""
     if Endpoint.unscoped.exists():
-        each_alone([_wake_others, scaling.scale, keep_ledger, revoke_orphaned_keys])
+        each_alone([_wake_others, scaling.scale, keep_ledger, revoke_orphaned_keys, *TIDYING])
 
 
 @shared_task(name=queues.SCALE)

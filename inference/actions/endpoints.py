@@ -11,8 +11,9 @@ from django.utils import timezone
 
 from inference import hub
 from inference.actions import settling, sources
-from inference.actions.house import lodge
+from inference.actions.house import lodge, vacate
 from inference.models import Endpoint
+from inference.reading.catalogue import usable_models
 from inference.reading.fitting import misfit
 from inference.sizing.anatomy import Anatomy
 from scheduling.reading.fleet import Fleet
@@ -112,6 +113,9 @@ def create_model(
     if endpoint.private:
         settling.run_as(actor, endpoint)
     _configure(actor, endpoint, settling.given(settings, SETTINGS), None)
+    if project and endpoint.private and any(model.name == name for model in usable_models(project.tenant)):
+        # It would get the prompts that the tenant's other projects mean for that one.
+        raise Conflict(f"There is already a model {name!r}.", "name")
     _admit(endpoint, SIZING)
     endpoint.state = _first_state(endpoint)
     settling.store(endpoint, ())
@@ -184,4 +188,6 @@ def retire_endpoint(actor: Actor, endpoint: Endpoint) -> None:
     settling.locked(endpoint)
     endpoint.retired_at = timezone.now()
     settling.store(endpoint, ["retired_at"])
+    if endpoint.project and not endpoint.private:
+        vacate(endpoint.project)
     audit.record(actor, f"{endpoint.kind}.retire", endpoint, endpoint.tenant)

@@ -13,16 +13,16 @@ from inference.reading.serving import HOUSE_PROJECT, house_project
 from scheduling.actions.contracts import sign_contract
 from tenants.access import Actor
 from tenants.actions.contracts import Terms
-from tenants.actions.members import set_role
+from tenants.actions.members import remove_member, set_role
 from tenants.actions.projects import create_project
 from tenants.actions.tenants import create_tenant
 from tenants.actions.users import ensure_user, update_user
 from tenants.locks import lock_until_commit
 from tenants.models import Project, Role, Tenant, User
+from tenants.models.users import SERVING_EMAIL
 
 HOUSE = Actor(rule="staff's models run as the operator's own user")
 SLUG = "operator"
-EMAIL = "serving@moorage.invalid"  # no mail reaches it, so nobody can give it a password
 BURST = 10_000
 NEVER = datetime(2999, 1, 1, tzinfo=UTC)
 
@@ -51,7 +51,16 @@ def lodge(endpoint: Endpoint) -> tuple[Project, User]:
         assert endpoint.project is not None
         assert endpoint.user is not None
         return endpoint.project, endpoint.user
-    project, user = endpoint.project or house_project() or _found_house(), ensure_user(EMAIL)
+    project, user = endpoint.project or house_project() or _found_house(), ensure_user(SERVING_EMAIL)
     update_user(HOUSE, user, name="Model serving", unix_name=settings.SERVING_USER)
-    set_role(HOUSE, project, EMAIL, Role.MEMBER)
+    set_role(HOUSE, project, SERVING_EMAIL, Role.MEMBER)
     return project, user
+
+
+@scopes_disabled()
+def vacate(project: Project) -> None:
+    """The serving user leaves a project with its last pinned model."""
+    pinned = Endpoint.objects.filter(project=project, private=False, url="", retired_at=None)
+    lodger = project.memberships.filter(user__email=SERVING_EMAIL)
+    if not project.tenant.house and lodger.exists() and not pinned.exists():
+        remove_member(HOUSE, project, SERVING_EMAIL)

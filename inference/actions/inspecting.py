@@ -1,6 +1,8 @@
 """Finishing the registration of a model whose config could not be read at the time."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.db import transaction
@@ -53,11 +55,22 @@ def record_inspection(asked: Endpoint, found: Anatomy | str) -> None:
     queues.wake_autoscaler()
 
 
+@contextmanager
+def contained(endpoint: Endpoint) -> Iterator[None]:
+    """A tenant's files can say anything, and what they trip over must not stop every other inspection."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        log.exception("The config of %s could not be understood", endpoint)
+        record_inspection(endpoint, "Its config can't be understood. Give a config that says its size.")
+
+
 def inspect_on_hub() -> None:
     with try_lock("asking the hub") as held:
         for endpoint in due_for_inspection().exclude(source__startswith="/") if held else ():
             try:
-                record_inspection(endpoint, sources.anatomy_of(endpoint))
+                with contained(endpoint):
+                    record_inspection(endpoint, sources.anatomy_of(endpoint))
             except hub.Silent as error:
                 log.warning("The hub can't be asked about %s: %s", endpoint.source, error)
                 record_inspection(endpoint, "")

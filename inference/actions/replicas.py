@@ -100,7 +100,7 @@ def count_failure(endpoint: Endpoint, why: str, *, had_served: bool = False) -> 
 
 @transaction.atomic
 def give_up(replica: Replica, reason: str) -> None:
-    reason = f"{reason} {replica.reason}" if replica.phase else reason
+    reason = f"{reason} It had got this far: {replica.reason.rstrip('.')}." if replica.phase else reason
     stop_replica(replica, reason)
     count_failure(replica.endpoint, reason)
 

@@ -118,6 +118,9 @@ def update_service(actor: Actor, endpoint: Endpoint, **settings: Any) -> list[st
     new = copy(old)
     _configure(new, settling.given(settings, (*JOB, *COLUMNS)), old)
     settling.hand_over(actor, new, altered=(old.job, old.image) != (new.job, new.image))
+    if new.user != old.user and new.job.get("environment") and settings.get("environment") is None:
+        why = f"It would now run as you, and its environment may hold the secrets of {old.user}."
+        raise Refused(f"{why} Give the environment again, or an empty one.", "environment")
     if not (changed := _changes(old, new)):
         return []
     _admit(new)

@@ -26,7 +26,9 @@ def check_image(image: str) -> None:
 def _check_url(endpoint: Endpoint) -> None:
     try:
         parts = urlsplit(endpoint.url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        sound = (
+            parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+        )
     except ValueError:
         sound = False
     if not sound or not re.fullmatch(r"[!-~]+", endpoint.url) or re.search("[?#]", endpoint.url):

@@ -6,15 +6,18 @@ from time import monotonic
 
 import orjson
 
-from inference.gateway.calls import Wait
+from inference.gateway import llama_cpp
+from inference.gateway.calls import READER_SECONDS, Wait
 from inference.gateway.connections import Broken, Connection
+from inference.gateway.directory import LLAMA_CPP
+from inference.gateway.estimates import output_of
 from inference.gateway.events import Events, Usage, usage_in
 from inference.gateway.inquiries import UNBOUNDED_OUTPUT, Inquiry
 from inference.gateway.records import Outcome, Record
-from inference.gateway.refusals import Refusal, from_engine
+from inference.gateway.refusals import Refusal, from_engine, restarting
 from inference.gateway.visits import ENGINE_SECONDS, Visit, unreachable
 
-MOST_ANSWER_BYTES = 256_000_000
+MOST_ANSWER_BYTES = 100_000_000
 MOST_TEMPLATE_TOKENS = 4096
 REQUEST = (
     b"POST %b%b HTTP/1.1\r\n%bcontent-type: application/json\r\naccept-encoding: identity\r\n"
@@ -25,15 +28,6 @@ STREAM = (
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 )
-
-
-async def _whole(connection: Connection, first: bytes) -> bytes:
-    pieces, size = [first], len(first)
-    while piece := await connection.read():
-        pieces.append(piece)
-        if (size := size + len(piece)) > MOST_ANSWER_BYTES:
-            raise Broken
-    return b"".join(pieces)
 
 
 class Answering:
@@ -68,7 +62,8 @@ class Answering:
         visit, call = self._visit, self._visit.call
         try:
             data, streamed = await self._reach()
-            self._first_byte, call.size = monotonic(), 0
+            self._first_byte = monotonic()
+            call.occupy(0)
             self._inquiry.forget()
             await (self._stream(data) if streamed else self._reply(data))
         except Refusal as refusal:
@@ -78,15 +73,15 @@ class Answering:
         except asyncio.CancelledError:
             if self._settled:
                 raise
-            if not call.overdue or call.waiting_for is Wait.READER:
+            if call.left or (call.overdue and call.waiting_for is Wait.READER):
                 if visit.sent:
                     self._settle(Outcome.ABANDONED)
                 raise
-            if call.begun:
-                await self._break_off(visit.overdue())
-            else:
+            why = visit.overdue() if call.overdue else restarting()
+            if not call.begun:
                 self._settle(Outcome.UNSERVED, (0, 0))
-                raise visit.overdue() from None
+                raise why from None
+            await self._break_off(why)
         finally:
             if not self._settled:
                 visit.leave(None)
@@ -116,7 +111,7 @@ class Answering:
                 status = connection.status
                 if status == 200 and connection.header(b"content-type").startswith(b"text/event-stream"):
                     return data, True
-                data = await _whole(connection, data)
+                data = await self._whole(connection, data)
             except Broken:
                 if visit.may_retry(broken=True):
                     continue
@@ -124,22 +119,36 @@ class Answering:
             if status == 200:
                 return data, False
             refusal = from_engine(status, data)
+            if visit.claim.route.engine == LLAMA_CPP:
+                refusal = llama_cpp.blamed(refusal)
             if refusal.status < 500 and status != 429:
                 self._settle(Outcome.REJECTED, (0, 0))
             elif visit.may_retry(broken=False):
                 continue
             raise refusal
 
+    async def _whole(self, connection: Connection, first: bytes) -> bytes:
+        pieces, size = [first], len(first)
+        while piece := await connection.read():
+            pieces.append(piece)
+            self._visit.call.occupy(size := size + len(piece))
+            if size > MOST_ANSWER_BYTES:
+                self._settle(Outcome.ABANDONED)
+                message = f"The answer is over {MOST_ANSWER_BYTES // 10**6} MB. Ask for less at a time."
+                raise Refusal(400, "answer_too_large", message)
+        return b"".join(pieces)
+
     async def _reply(self, data: bytes) -> None:
         visit = self._visit
         try:
-            usage = usage_in(orjson.loads(data))
+            answer = orjson.loads(data)
         except ValueError:
             raise Refusal(502, "engine_error", "The engine's answer is not JSON.") from None
-        if usage is not None:
+        if usage := usage_in(answer):
             visit.desk.time_answer(usage[1], self._first_byte - visit.sent)
         else:
-            visit.call.produced = len(data) // 8 if self._inquiry.operation.limits else 0
+            visit.call.produced = output_of(answer)
+        del answer
         await self._settle(Outcome.ANSWERED, usage)
         await visit.call.reply(200, data)
 
@@ -150,15 +159,22 @@ class Answering:
         events = self._events = Events(named=named, wants_usage=wants_usage)
         visit.desk.time_first_byte(call.arrived, self._first_byte)
         await call.begin(200, STREAM)
+        numbered = llama_cpp.Numbering() if named and visit.claim.route.engine == LLAMA_CPP else None
+        stalled = 0.0
         try:
             while data:
-                passed = events.feed(data)
+                passed = numbered(events.feed(data)) if numbered else events.feed(data)
                 if events.ended:
                     break
-                call.produced = events.produced
+                call.produced, began = events.produced, monotonic()
                 if passed:
                     await call.write(passed)
-                call.waiting_for, call.deadline = Wait.ENGINE, monotonic() + ENGINE_SECONDS
+                now = monotonic()
+                # In all, or a client that reads a little now and then could keep its slot for ever.
+                if (stalled := stalled + now - began) > READER_SECONDS:
+                    slow = Refusal(408, "reader_too_slow", "The stream was read too slowly.")
+                    return await self._break_off(slow, Outcome.ABANDONED)
+                call.waiting_for, call.deadline = Wait.ENGINE, now + ENGINE_SECONDS
                 data = await connection.read()
             else:
                 passed = events.finish()
@@ -171,8 +187,8 @@ class Answering:
         await self._settle(Outcome.BROKEN if events.failed else Outcome.ANSWERED, events.usage)
         return await call.write(passed, more=False)
 
-    async def _break_off(self, refusal: Refusal) -> None:
-        await self._settle(Outcome.BROKEN)
+    async def _break_off(self, refusal: Refusal, outcome: Outcome = Outcome.BROKEN) -> None:
+        await self._settle(outcome)
         event = refusal.as_event(named=self._inquiry.operation.named_events)
         await self._visit.call.write(event, more=False)
 
@@ -189,6 +205,9 @@ class Answering:
         claim, call, route = visit.claim, visit.call, visit.claim.route
         usage = usage or (self._events.usage if self._events else None)
         read, written = usage or self._estimate(outcome, now)
+        if route.private:
+            read = min(read, inquiry.input_bound + MOST_TEMPLATE_TOKENS)
+            written = min(written, claim.tokens * inquiry.choices)
         project, known = claim.grant.account.project, visit.desk.template_tokens
         if inquiry.plain and read > inquiry.input_bound:
             known[project] = min(max(read - inquiry.input_bound, known.get(project, 0)), MOST_TEMPLATE_TOKENS)

@@ -19,14 +19,21 @@ from inference.gateway.errands import Errands
 from inference.gateway.forwarding import forward
 from inference.gateway.inquiries import OPERATIONS, Inquiry, Operation, read_document
 from inference.gateway.knowledge import Knowledge
-from inference.gateway.refusals import Refusal, closed_account, unknown_key, unknown_model, unmetered
+from inference.gateway.refusals import (
+    Refusal,
+    closed_account,
+    restarting,
+    unknown_key,
+    unknown_model,
+    unmetered,
+)
+from inference.gateway.room import Room
+from inference.gateway.sharing import check_regions, confine
 from inference.gateway.upkeep import Upkeep
 from inference.gateway.visits import Visit
 
 log = logging.getLogger(__name__)
 
-MOST_BUFFERED_BYTES = 500_000_000
-SMALL_BODY_DIGITS = 5  # under 100 kB, which is let in however much is buffered
 LAST_CALLS_SECONDS = 2
 
 
@@ -43,12 +50,12 @@ class Gateway:
     def __init__(self, redis_url: str, source: Source, salt: bytes) -> None:
         self._redis_url, self._source, self._salt = redis_url, source, salt
         self._calls: set[Call] = set()
-        self._numbers = count(1)
+        self._numbers, self._room = count(1), Room()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._live(receive, send)
-        call = Call(f"{self._prefix}{next(self._numbers):x}", receive, send)
+        call = Call(f"{self._prefix}{next(self._numbers):x}", receive, send, self._room)
         self._calls.add(call)
         try:
             try:
@@ -60,7 +67,7 @@ class Gateway:
                 message = f"The body came too slowly. Send it within {BODY_SECONDS} s, or at 50 kB a second."
                 await call.refuse(Refusal(408, "request_timeout", message))
             elif not (call.left or call.begun):
-                await call.refuse(Refusal(503, "restarting", "The gateway is restarting.", retry_after=1))
+                await call.refuse(restarting())
         finally:
             self._calls.discard(call)
             call.close()
@@ -84,8 +91,7 @@ class Gateway:
         grant = self._knowledge.grant(call.key) or await self._new_grant(call)
         if grant.account.closed:
             raise closed_account(grant.account.closed)
-        if (chunked or len(length) > SMALL_BODY_DIGITS) and self._upkeep.buffered > MOST_BUFFERED_BYTES:
-            raise Refusal(503, "overloaded", "Too many large requests are waiting.", retry_after=2)
+        call.tenant = grant.account.tenant
         if operation is not None:
             _require(method, "POST")
             return await (await self._read(operation, grant, call, length)).run()
@@ -122,6 +128,9 @@ class Gateway:
         document = read_document(raw)
         name = document["model"]
         route = self._knowledge.routes.model(grant, name) or await self._new_model(grant, name, call)
+        check_regions(route, grant.account)
+        if route.engine:
+            confine(document, route, call.tenant, self._salt)
         visit = Visit(self._knowledge, self._counters, call, Claim(call.id, grant, route))
         return Answering(visit, Inquiry(operation, document, len(raw), route), self._salt)
 
@@ -151,10 +160,8 @@ class Gateway:
         counters = self._counters = Counters(self._redis_url, self._source, errands)
         self._prefix = f"req_{counters.gateway}"
         self._knowledge = Knowledge(self._source, counters, errands)
-        self._upkeep = Upkeep(self._source, errands, counters, self._knowledge, self._calls)
-        duties = [
-            *map(asyncio.create_task, (counters.run(), self._upkeep.beat(), self._upkeep.watch_calls()))
-        ]
+        upkeep = Upkeep(self._source, errands, counters, self._knowledge, self._calls)
+        duties = [*map(asyncio.create_task, (counters.run(), upkeep.beat(), upkeep.watch_calls()))]
         for duty in duties:
             duty.add_done_callback(_stop_if_failed)
         await send({"type": "lifespan.startup.complete"})

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from inference.gateway.refusals import Headers, Refusal
+from inference.gateway.room import SMALL_BYTES, Room
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -18,6 +19,7 @@ BODY_SECONDS = 5  # and one more for each of these that has arrived:
 BODY_BYTES_A_SECOND = 50_000
 READER_SECONDS = 60
 LINGER_SECONDS = 2
+PIECE_BYTES = 262_144
 JSON = (b"content-type", b"application/json")
 
 
@@ -38,19 +40,20 @@ class Call:
     """It sets no timer, and starts no second task: most calls are over before `check` first sees them."""
 
     __slots__ = (
-        *("_listener", "_receive", "_send", "_task", "arrived", "begun", "deadline", "headers"),
-        *("id", "key", "left", "overdue", "produced", "size", "unread", "waiting_for"),
+        *("_listener", "_receive", "_room", "_send", "_size", "_task", "arrived", "begun", "deadline"),
+        *("headers", "id", "key", "left", "overdue", "produced", "tenant", "unread", "waiting_for"),
     )
 
-    def __init__(self, call_id: str, receive: Receive, send: Send) -> None:
-        self.id, self._receive, self._send = call_id, receive, send
+    def __init__(self, call_id: str, receive: Receive, send: Send, room: Room) -> None:
+        self.id, self._receive, self._send, self._room = call_id, receive, send, room
         self._task = asyncio.current_task()
         self._listener: asyncio.Task[None] | None = None
         self.arrived = monotonic()
         self.waiting_for, self.deadline = Wait.BODY, self.arrived + BODY_SECONDS
         self.headers = [(b"x-request-id", call_id.encode())]
         self.key = b""  # its digest
-        self.size = self.produced = 0  # bytes of its body that are held, and output tokens so far
+        self.tenant = self._size = 0
+        self.produced = 0  # output tokens so far
         self.unread = True
         self.begun = self.left = self.overdue = False
 
@@ -76,22 +79,32 @@ class Call:
     def close(self) -> None:
         if self._listener is not None:
             self._listener.cancel()
+        self.occupy(0)
+
+    def occupy(self, size: int) -> None:
+        """Say how many bytes it keeps now."""
+        size = size if size > SMALL_BYTES else 0
+        if size != self._size:
+            self._room.add(self.tenant, size - self._size)
+            self._size = size
 
     async def body(self, length: bytes) -> bytes:
         if length and int(length) > MOST_BODY_BYTES:
             raise _too_large()
-        pieces = []
+        pieces, size = [], 0
         while self.unread:
             message = await self._receive()
             if message["type"] == "http.disconnect":
                 self.left = True
                 raise asyncio.CancelledError
             pieces.append(message["body"])
-            self.size += len(pieces[-1])
+            size += len(pieces[-1])
             self.unread = message["more_body"]
-            if self.size > MOST_BODY_BYTES:
+            if size > MOST_BODY_BYTES:
                 raise _too_large()
-            self.deadline = self.arrived + BODY_SECONDS + self.size / BODY_BYTES_A_SECOND
+            self.occupy(size)
+            self._room.check(self.tenant, self._size)
+            self.deadline = self.arrived + BODY_SECONDS + size / BODY_BYTES_A_SECOND
         return b"".join(pieces)
 
     async def begin(self, status: int, headers: Headers) -> None:
@@ -107,7 +120,11 @@ class Call:
 
     async def reply(self, status: int, body: bytes, headers: Headers = (), *, more: bool = False) -> None:
         await self.begin(status, (JSON, (b"content-length", b"%d" % len(body)), *headers))
-        await self.write(body, more=more)
+        self.occupy(len(body))
+        last = max(0, len(body) - 1) // PIECE_BYTES * PIECE_BYTES
+        for start in range(0, last, PIECE_BYTES):
+            await self.write(body[start : start + PIECE_BYTES])
+        await self.write(body[last:], more=more)
 
     async def refuse(self, refusal: Refusal) -> None:
         if not self.unread:

@@ -7,8 +7,8 @@ from inference.gateway.directory import NO_CAP, Grant, Route
 from inference.gateway.records import Outcome, Record
 from inference.windows import DAY, week_of
 
-# The call, project, day, amount held, cost, replica, key, tokens beyond the estimate, and the key's limit.
-Release = tuple[str, str, int, int, int, str, int, int, int]
+# The call, its project, day, cost and key, its tokens beyond the estimate, and the key's limit on those.
+Release = tuple[str, str, int, int, int, int, int]
 Choices = tuple[str | int, ...]  # each replica's id, then its concurrency
 UNLIMITED = 10**9
 
@@ -109,9 +109,7 @@ class Claim:
             self.id,
             str(grant.account.project),
             int(self.started // DAY),
-            self.amount,
             record.milliunits if record else 0,
-            self.replica,
             grant.key,
             record.input_tokens + record.output_tokens - self.input if record else 0,
             grant.tokens_per_minute,
@@ -122,8 +120,6 @@ class Note(NamedTuple):
     """A hold as Redis keeps it: enough to end it without its gateway."""
 
     call: str
-    replica: str
-    amount: int
     project: int
     key: int
     endpoint: int  # 0 for a service, whose requests cost nothing
@@ -134,11 +130,11 @@ class Note(NamedTuple):
 
     @classmethod
     def read(cls, call: str, text: str) -> Self:
-        amount, replica, *numbers = text.split()
-        return cls(call, replica, int(amount), *map(int, numbers))
+        _amount, _replica, *numbers = text.split()
+        return cls(call, *map(int, numbers))
 
     def releasing(self, cost: int = 0) -> Release:
-        return self.call, str(self.project), self.started // DAY, self.amount, cost, self.replica, 0, 0, 0
+        return self.call, str(self.project), self.started // DAY, cost, 0, 0, 0
 
     def lapse(self, output: int) -> tuple[Release, Record | None]:
         if not self.endpoint:

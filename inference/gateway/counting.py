@@ -142,7 +142,7 @@ class Counters:
             answer = Answer(*fields)
             if answer.verdict == Verdict.GRANTED:
                 claim.replica, claim.tokens = str(choices[2 * answer.detail]), answer.tokens
-                claim.amount = claim.fixed + claim.each * answer.tokens
+                claim.amount = claim.fixed + claim.each * answer.tokens if answer.budget_left >= 0 else 0
                 self._holding[claim.id] = claim
             if future.done():
                 self.settle(claim, None)  # its client has left

@@ -10,6 +10,7 @@ from inference.gateway.links import Link
 
 RECENT_SECONDS = 10
 SMOOTHING = 0.1
+USUAL_PACE = 20.0
 
 
 class Desk:
@@ -23,7 +24,7 @@ class Desk:
         self.used = False  # since the last report
         # The most by which a prompt's tokens have passed its bytes. By project, so none can raise another's.
         self.template_tokens: dict[int, int] = {}
-        self.tokens_a_second = 0.0  # of whole answers, to estimate one that is abandoned
+        self.tokens_a_second = USUAL_PACE  # of whole answers, to estimate one that is abandoned
         self.update(route)
 
     def update(self, route: Route) -> None:
@@ -58,12 +59,15 @@ class Desk:
             self._timed_at = now
 
     def time_answer(self, tokens: int, seconds: float) -> None:
-        weight = SMOOTHING if self.tokens_a_second else 1
-        self.tokens_a_second += weight * (tokens / max(seconds, 0.001) - self.tokens_a_second)
+        self.tokens_a_second += SMOOTHING * (tokens / max(seconds, 0.001) - self.tokens_a_second)
 
-    def report(self, now: float) -> tuple[int, int, float, float]:
+    @property
+    def down(self) -> bool:
+        return any(link.down for link in self.ready)
+
+    def report(self, now: float) -> tuple[int, int, float, float, bool]:
         recent = now - self._timed_at <= RECENT_SECONDS
-        return self.route.id, *self.line.pressure(now), self._first_byte_ms if recent else 0
+        return self.route.id, *self.line.pressure(now), self._first_byte_ms if recent else 0, self.down
 
     def close(self) -> None:
         while self._links:

@@ -7,6 +7,7 @@ from typing import Protocol
 from inference.gateway.records import Record
 
 NO_CAP = -1
+LLAMA_CPP = "llama.cpp"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,7 @@ class Account:
     tenant: int
     priority: int = 50
     closed: str = ""  # why it may not be served
+    regions: frozenset[str] | None = None  # None allows all
     day: Caps = Caps()
     week: Caps = Caps()
 
@@ -72,9 +74,12 @@ class Route:
     owner: int | None = None  # the tenant, if it is one's alone
     public: bool = False
     tenants: frozenset[int] = frozenset()
+    regions: frozenset[str] = frozenset()  # where a public model may answer; "" for nowhere that is named
     service_of: int | None = None  # the project, if it is a service
     embeds: bool | None = None  # None when only its engine knows
-    one_choice: bool = False  # of several, its engine would report the usage of only one
+    engine: str = ""  # if Moorage runs it
+    private: bool = False  # a tenant runs it, and could have it report any usage
+    fetches_media: bool = True
     engine_name: str = ""  # if the engine knows the model by another
     input_cost: int = 1000
     output_cost: int = 1000

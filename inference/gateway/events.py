@@ -27,14 +27,14 @@ def usage_in(document: Any) -> Usage | None:
     return None
 
 
-def _split(events: bytes) -> list[bytes]:
+def split_events(events: bytes) -> list[bytes]:
     if b"\r" in events:
         return BETWEEN_EVENTS.split(events)
     *whole, blank = events.split(b"\n\n")
     return [*(event + b"\n\n" for event in whole), blank]
 
 
-def _data(event: bytes) -> bytes:
+def data_of(event: bytes) -> bytes:
     return b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
 
 
@@ -48,6 +48,11 @@ def _says_something(document: dict[str, Any]) -> bool:
     return bool(choices[0].get("text"))
 
 
+def _is_last(choices: Any) -> bool:
+    first = choices[0] if type(choices) is list and choices else None
+    return not choices or (type(first) is dict and bool(first.get("finish_reason")))
+
+
 def _remarkable(events: bytes) -> bool:
     return b'_tokens"' in events or b"[DONE]" in events or b'"error"' in events or b'"response"' in events
 
@@ -58,7 +63,7 @@ class Events:
     Nearly all are counted and passed on unread. Only one that may tell the usage, or the end, is parsed.
     """
 
-    __slots__ = ("_mark", "_rest", "_wants_usage", "ended", "failed", "produced", "usage")
+    __slots__ = ("_mark", "_rest", "_summed_up", "_wants_usage", "ended", "failed", "produced", "usage")
 
     def __init__(self, *, named: bool, wants_usage: bool) -> None:
         self._mark = b'.delta"' if named else b"\ndata:"  # JSON holds no line break
@@ -66,7 +71,7 @@ class Events:
         self._rest = b""
         self.produced = 0  # events with output, which is about a token each
         self.usage: Usage | None = None
-        self.ended = self.failed = False
+        self.ended = self.failed = self._summed_up = False
 
     def feed(self, data: bytes) -> bytes:
         """Returns what is for the client. Raises ValueError on an event that has no end."""
@@ -81,11 +86,12 @@ class Events:
         if self.produced and not _remarkable(data):
             self.produced += data.count(self._mark) + data.startswith(self._mark[1:])
             return data
-        return b"".join([event for event in _split(data) if self._keeps(event)])
+        return b"".join([event for event in split_events(data) if self._keeps(event)])
 
     def finish(self) -> bytes:
-        """The last event of a stream that ended in good order may lack its blank line."""
-        return self.feed(b"\n\n") if _data(self._rest) == b"[DONE]" else b""
+        """At the end of a stream in good order. Some engines leave out [DONE], or its blank line."""
+        self.ended = self._summed_up or data_of(self._rest) == b"[DONE]"
+        return b"data: [DONE]\n\n" if self.ended else b""
 
     def _keeps(self, event: bytes) -> bool:
         if self.ended or not event:
@@ -93,7 +99,7 @@ class Events:
         if self.produced and not _remarkable(event):
             self.produced += self._mark in b"\n" + event
             return True
-        data = _data(event)
+        data = data_of(event)
         if data == b"[DONE]":
             self.ended = True
             return True
@@ -107,5 +113,6 @@ class Events:
         self.usage = usage or self.usage
         self.failed = bool(document.get("error")) or kind in FAILED_TYPES
         self.ended = self.failed or kind in FINAL_TYPES
+        self._summed_up = bool(usage) and kind is None and _is_last(document.get("choices"))
         self.produced += _says_something(document)
         return self._wants_usage or self.ended or not usage or bool(document.get("choices"))

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from inference.gateway.directory import Route
+from inference.gateway.directory import LLAMA_CPP, Route
 from inference.gateway.refusals import Refusal, invalid
 
 # For an engine whose context isn't known.
@@ -15,7 +15,8 @@ ATTACHMENT_TOKENS = 32_768
 REMEMBERED_TOKENS = 131_072
 
 BYTES_A_TOKEN = 4
-MOST_CHOICES = 128
+TOKENS_AN_ATTACHMENT = 1000  # only for an estimate
+MOST_CHOICES, MOST_ANSWERS = 128, 2048
 MOST_TOKENS = 100_000_000
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "summary_text", "reasoning_text")
 CHOICE_FIELDS = ("n", "best_of", "n_cmpl")
@@ -62,11 +63,11 @@ def _count(document: Document, field: str, least: int, most: int) -> int:
     return value
 
 
-def _attachments(items: list[Any]) -> list[Any]:
+def attachments(items: object) -> list[Any]:
     """The parts whose size in bytes says nothing of their tokens, such as images."""
     return [
         part
-        for item in items
+        for item in (items if type(items) is list else ())
         if type(item) is dict and type(parts := item.get("content") or item.get("output")) is list
         for part in parts
         if type(part) is dict and part.get("type") not in TEXT_PARTS
@@ -92,7 +93,10 @@ class Inquiry:
         self.choices, self.limit = prompts, 0
         if operation.limits and not OPTIONAL.isdisjoint(document):
             self._read_output(document)
-        if self.choices > 1 and route.one_choice and operation.limits:
+        if self.choices > MOST_ANSWERS and operation.limits:
+            raise invalid("prompt", f"A request has at most {MOST_ANSWERS:,} answers, over all its prompts.")
+        if self.choices > 1 and route.engine == LLAMA_CPP and operation.limits:
+            # It would report the usage of only one.
             message = f"{route.name} gives one answer to one prompt at a time. Send a request for each."
             raise invalid("n" if prompts == 1 else "prompt", message)
         self.wants_usage = True
@@ -145,16 +149,17 @@ class Inquiry:
 
     def _bound_input(self, document: Document, subject: Any, size: int, prompts: int, context: int) -> None:
         """No token is shorter than a byte, and JSON's own punctuation pays for a chat template's."""
-        unseen = 0
-        if type(subject) is list and (self.operation is CHAT or self.operation is RESPONSES):
-            for part in _attachments(subject):
-                size, unseen = size - len(orjson.dumps(part)), unseen + (context or ATTACHMENT_TOKENS)
-        if self.operation is RESPONSES and ("previous_response_id" in document or "conversation" in document):
+        parts = attachments(subject) if self.operation is CHAT or self.operation is RESPONSES else []
+        size = max(1, size - sum(len(orjson.dumps(part)) for part in parts)) if parts else size
+        unseen = len(parts) * (context or ATTACHMENT_TOKENS)
+        if self.operation is RESPONSES and (
+            document.get("previous_response_id") or document.get("conversation")
+        ):
             unseen += context or REMEMBERED_TOKENS
-        size = max(size, 1)
         self.plain = not unseen
-        self.input_bound = min(size + unseen, context * prompts) if context else size + unseen
-        self.input_estimate = min(self.input_bound, -(-size // BYTES_A_TOKEN))
+        self.input_bound = min(size + unseen, context * prompts or MOST_TOKENS, MOST_TOKENS)
+        estimate = -(-size // BYTES_A_TOKEN) + len(parts) * TOKENS_AN_ATTACHMENT
+        self.input_estimate = min(self.input_bound, estimate)
 
     def _find_chat(self, document: Document, subject: Any) -> None:
         """A conversation is known by how it opens, up to its first answer."""

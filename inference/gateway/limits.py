@@ -48,11 +48,13 @@ def over_limit(claim: Claim, answer: Answer) -> Refusal:
         )
     per = Per.WEEK if answer.verdict == Verdict.WEEK_SPENT else Per.DAY
     reopens, needed = _reopens(per, claim.started), -(-(claim.fixed + claim.each * claim.least) // MILLI)
-    advice = "Ask for fewer tokens, or wait" if answer.budget_left > claim.fixed + claim.each else "Wait"
+    caps = grant.account.week if per is Per.WEEK else grant.account.day
+    advice = f"Its {per} ends on {datetime.fromtimestamp(reopens, UTC):%Y-%m-%d} at 00:00 UTC."
+    if 0 <= caps.of(per.number(reopens)) < needed * MILLI:
+        advice = f"That is more than a whole {per}'s budget, so ask for less, or ask staff for more."
     message = (
-        f"This request could cost {needed:,} units, and project {grant.account.slug} has "
-        f"{answer.budget_left // MILLI:,} left of its token budget. {advice} until its {per} ends, "
-        f"on {datetime.fromtimestamp(reopens, UTC):%Y-%m-%d} at 00:00 UTC."
+        f"At its dearest, this request could cost {needed:,} units. Project {grant.account.slug} "
+        f"has {answer.budget_left // MILLI:,} left of its token budget for the {per}. {advice}"
     )
     return Refusal(
         429,

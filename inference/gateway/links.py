@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 from inference.gateway.connections import Broken, Connection
@@ -24,11 +25,12 @@ class Link:
     def __init__(self, target: Target, on_change: Callable[[], None]) -> None:
         self.target, self._on_change = target, on_change
         self.ready = not target.secret  # an engine at a URL is always tried
+        self.down = False  # of such an engine: the last connection could not be made
         self._idle: dict[Connection, None] = {}
         self._open: set[Connection] = set()
         self._watching: Connection | None = None
         self._watcher = asyncio.create_task(self._watch()) if target.secret else None
-        host = f"[{target.host}]" if ":" in target.host else target.host.encode("idna").decode()
+        host = f"[{target.host}]" if ":" in target.host else target.host
         if target.port != (443 if target.tls else 80):
             host += f":{target.port}"
         bearer = f"authorization: Bearer {target.bearer}\r\n" if target.bearer else ""
@@ -64,9 +66,18 @@ class Link:
                 self._open.add(connection)
                 if target.secret:
                     await self._prove(connection, purpose)
-        except OSError as error:
+        except (OSError, UnicodeError) as error:  # the latter for a name that is no host name
+            if not (target.secret or self.down):
+                self.down, self._watcher = True, asyncio.create_task(self._await_return())
             raise Broken from error
+        self.down = False
         return connection
+
+    async def _await_return(self) -> None:
+        while self.down and self.ready:
+            await asyncio.sleep(LONGEST_PAUSE)
+            with suppress(Broken):
+                (await self.connect()).close()
 
     async def _prove(self, connection: Connection, purpose: str) -> None:
         try:

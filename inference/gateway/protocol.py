@@ -5,10 +5,15 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from inference.gateway.refusals import Refusal
+
 HEAD_SECONDS = 10
 MOST_HEAD_BYTES = 65_536
 # Java's client offers this with each request. uvicorn declines, but then drops the request's body.
 H2C = b"\r\nUpgrade: h2c\r\n"
+REFUSAL = (
+    b"HTTP/1.1 %d \r\ncontent-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b"
+)
 
 
 class Joining:
@@ -43,35 +48,48 @@ class Joining:
 class Protocol(HttpToolsProtocol):
     """It also bounds a request's head, in size and in time."""
 
-    _head_bytes = 0  # of a head that has yet to end
-    _in_head = True
+    _head_bytes = 0  # since the last request's head ended, and outside its body
     _patience: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, Joining(transport)))
+        self._patience = self.loop.call_later(HEAD_SECONDS, self._give_up)
 
     def data_received(self, data: bytes) -> None:
-        if H2C in data and not (self.cycle and self.cycle.more_body):
-            data = data.replace(H2C, b"\r\n", 1)
-        super().data_received(data)
-        if self._in_head:
+        cycle = self.cycle
+        in_body = cycle is not None and cycle.more_body and not cycle.response_complete
+        super().data_received(data.replace(H2C, b"\r\n", 1) if not in_body and H2C in data else data)
+        if self.cycle is cycle and not in_body:
             self._head_bytes += len(data)
             if self._head_bytes > MOST_HEAD_BYTES:
-                self._refuse("The request's head is too long.")
+                self._refuse(Refusal(431, "request_too_large", "The request's head is too long."))
             elif self._patience is None:
-                self._patience = self.loop.call_later(HEAD_SECONDS, self._refuse, "The request is too slow.")
-
-    def _refuse(self, why: str) -> None:
-        if not self.transport.is_closing():
-            self.send_400_response(why)
-
-    def on_message_begin(self) -> None:
-        self._in_head = True
-        super().on_message_begin()
+                self._patience = self.loop.call_later(HEAD_SECONDS, self._give_up)
 
     def on_headers_complete(self) -> None:
-        self._in_head, self._head_bytes = False, 0
+        self._head_bytes = 0
         if self._patience is not None:
             self._patience.cancel()
             self._patience = None
         super().on_headers_complete()
+
+    def _give_up(self) -> None:
+        if self.cycle is not None and not self.cycle.response_complete:
+            self._patience = self.loop.call_later(HEAD_SECONDS, self._give_up)
+        elif self._head_bytes:
+            self._refuse(Refusal(408, "request_timeout", "The request's head is too slow."))
+        else:
+            self.transport.close()
+
+    def _refuse(self, refusal: Refusal) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(REFUSAL % (refusal.status, len(refusal.body), refusal.body))
+            self.transport.close()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(Refusal(400, "invalid_http", "This is not a valid HTTP/1.1 request."))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._patience is not None:
+            self._patience.cancel()
+        super().connection_lost(exc)

@@ -52,7 +52,7 @@ def unknown_key() -> Refusal:
 
 
 def closed_account(why: str) -> Refusal:
-    return Refusal(403, "account_closed", why)
+    return Refusal(403, "account_closed", why.replace("no new work starts", "its keys don't work"))
 
 
 def unknown_model(name: str) -> Refusal:
@@ -63,6 +63,10 @@ def unknown_model(name: str) -> Refusal:
 def unmetered() -> Refusal:
     message = "Usage can't be recorded just now, so nothing is served. Try again shortly."
     return Refusal(503, "metering_unavailable", message, retry_after=2)
+
+
+def restarting() -> Refusal:
+    return Refusal(503, "restarting", "The gateway is restarting.", retry_after=1)
 
 
 def from_engine(status: int, body: bytes) -> Refusal:

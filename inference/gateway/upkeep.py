@@ -31,7 +31,6 @@ class Upkeep:
         self._source, self._errands, self._counters = source, errands, counters
         self._knowledge, self._calls = knowledge, calls
         self._cold: set[int] = set()  # the endpoints that are waited for, and have no replica
-        self.buffered = 0  # bytes of requests' bodies
 
     async def watch_calls(self) -> None:
         for turn in count():
@@ -41,18 +40,17 @@ class Upkeep:
                 if desk.line.size and desk.ready and not desk.line.anyone_trying():
                     desk.line.call_next(1, now)
             if turn % CHECKS_A_BEAT == 0:
-                self.buffered = 0
                 for call in self._calls:
-                    self.buffered += call.size
                     if now - call.arrived > LINE_SECONDS:
                         call.check(now)
 
     def _report(self) -> tuple[bytes, bytes, bytes]:
-        now, busy = monotonic(), [d for d in self._knowledge.desks.values() if d.used or d.calls]
+        now, desks = monotonic(), self._knowledge.desks.values()
+        busy = [desk for desk in desks if desk.used or desk.calls]
         for desk in busy:
             desk.used = False
         return (
-            orjson.dumps([desk.report(now) for desk in busy]),
+            orjson.dumps([desk.report(now) for desk in {*busy, *(d for d in desks if d.down)}]),
             orjson.dumps({str(desk.route.id): f"{time():.3f}" for desk in busy}),
             orjson.dumps({call.id: call.produced for call in self._calls if call.produced}),
         )

@@ -67,7 +67,7 @@ class Visit:
         if route is None or not (route.service_of or self._knowledge.routes.model(grant, route.name)):
             raise unknown_model(claim.route.name)
         if route.failing and not desk.ready:
-            message = f"{route.name} can't be started. {route.failing}"
+            message = f"{route.name} is not available. {route.failing}"
             raise Refusal(503, "model_unavailable", message, retry_after=FAILING_RETRY_SECONDS)
 
     async def _wait(self, *, tried: bool) -> Answer:
@@ -91,6 +91,7 @@ class Visit:
                     self.link, served, free = links[answer.detail], True, answer.free_slots
                     return answer
                 if answer.verdict > Verdict.HELD:
+                    self.call.headers[1:] = limit_headers(claim, answer)
                     raise over_limit(claim, answer)
                 if waiter.displaced:
                     raise self._crowded()

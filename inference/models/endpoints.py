@@ -131,7 +131,7 @@ class Endpoint(models.Model):
     retired_at = models.DateTimeField(null=True, blank=True)
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
-    # A shared endpoint is no tenant's. Only `reading.catalogue` looks through this, to add those.
+    # A shared endpoint is no tenant's. What a member may see of these is for `reading.catalogue` to say.
     unscoped: ClassVar[models.Manager["Endpoint"]] = models.Manager()
 
     class Meta:

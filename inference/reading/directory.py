@@ -1,13 +1,15 @@
 """Keys and endpoints, as a gateway takes them."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from urllib.parse import urlsplit
 
 from django.utils import timezone
 
+from federation.models import Cluster
 from inference.actions.keys import entitled, unexpired_keys
 from inference.gateway.directory import NO_CAP, Account, Caps, Grant, Route, Target
 from inference.models import BudgetOverride, Endpoint, Key, Replica, TokenBudget
@@ -17,6 +19,7 @@ from scheduling.secrets import workload_secret
 from tenants.models import Project
 from tenants.standing import standings
 
+ALLOWS_MEDIA = re.compile(r"--allowed[-_]media[-_]domains")
 KEY_COLUMNS = (
     *("digest", "pk", "project", "expires_at"),
     *("requests_per_minute", "tokens_per_minute", "only_models", "purpose"),
@@ -44,6 +47,7 @@ def _accounts(ids: Collection[int], now: datetime) -> dict[int, Account]:
             tenant=project.tenant_id,
             priority=standing[project.tenant_id].priority,
             closed=standing[project.tenant_id].closed_because,
+            regions=project.allowed_regions,
             day=days[project.pk],
             week=weeks[project.pk],
         )
@@ -97,8 +101,18 @@ def _replicas() -> dict[int, list[Target]]:
     return targets
 
 
+def _regions(endpoint: Endpoint, of_clusters: Mapping[int, str]) -> frozenset[str]:
+    """Staff who give one tenant a model by name have judged for themselves where it may run."""
+    if not endpoint.public:
+        return frozenset()
+    if endpoint.url:
+        return frozenset([""])
+    return frozenset(region for pk, region in of_clusters.items() if endpoint.cluster_id in (None, pk))
+
+
 def read_routes() -> list[Route]:
     listed, replicas = defaultdict(set), _replicas()
+    regions = dict(Cluster.objects.values_list("pk", "region"))
     for endpoint_id, tenant in Endpoint.tenants.through.objects.values_list("endpoint", "tenant"):
         listed[endpoint_id].add(tenant)
     return [
@@ -110,9 +124,12 @@ def read_routes() -> list[Route]:
             owner=endpoint.tenant_id,
             public=endpoint.public,
             tenants=frozenset(listed[endpoint.pk]),
+            regions=_regions(endpoint, regions),
             service_of=endpoint.project_id if endpoint.kind == Endpoint.Kind.SERVICE else None,
             embeds=None if endpoint.url else endpoint.task == Endpoint.Task.EMBED,
-            one_choice=endpoint.engine == Endpoint.Engine.LLAMA_CPP,
+            engine="" if endpoint.url else endpoint.engine,
+            private=endpoint.private,
+            fetches_media=endpoint.private or any(map(ALLOWS_MEDIA.match, endpoint.arguments)),
             engine_name=endpoint.url_model if endpoint.url else "",
             input_cost=int(endpoint.input_cost * MILLI),
             output_cost=int(endpoint.output_cost * MILLI),

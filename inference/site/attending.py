@@ -1,9 +1,11 @@
 """Finding where a cluster's replicas listen, and keeping a way to each of them open."""
 
 import logging
+import random
 import time
 from contextlib import suppress
 from datetime import timedelta
+from itertools import takewhile
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 FIRST_PORT = 1024
 EAGER = timedelta(seconds=15)  # a small model is ready within this, and is looked at between ticks
 PAUSE_SECONDS = 0.25
+LOOK_SECONDS = 10
 UNREACHED = "It is running, but can't be reached at its node's address. The cluster may need a tunnel_host."
 COMING = (State.PENDING, State.STARTING)
 LIVE = (*COMING, State.READY, State.DRAINING)
@@ -123,7 +126,11 @@ def look(cluster: Cluster, *, only_new: bool = False) -> None:
     slurm = connect(cluster)
     replicas = _on(cluster).select_related("workload", "endpoint").defer("workload__submission").in_bulk()
     started = Attempt.objects.filter(workload__in=replicas, cluster=cluster, started_at__isnull=False)
-    for attempt in started.exclude(directory="").defer("verdicts"):
+    attempts = list(started.exclude(directory="").defer("verdicts"))
+    # One that doesn't answer takes seconds. So new ones go first, and the rest by chance while time lasts.
+    attempts.sort(key=lambda attempt: (replicas[attempt.workload_id].state not in COMING, random.random()))
+    until = time.monotonic() + LOOK_SECONDS
+    for attempt in takewhile(lambda _: time.monotonic() < until, attempts):
         replica = replicas[attempt.workload_id]
         attempt.workload, before = replica.workload, (replica.state, replica.reason, replica.unwell_at)
         try:

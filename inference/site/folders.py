@@ -9,7 +9,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.errors import NotReady, Rejected
 from inference import hub
 from inference.actions import sources
-from inference.actions.inspecting import due_for_inspection, record_inspection
+from inference.actions.inspecting import contained, due_for_inspection, record_inspection
 from inference.models import Endpoint
 from inference.reading.fitting import pools_for
 from inference.sizing.anatomy import Anatomy, Illegible, read_config
@@ -42,7 +42,7 @@ def _read(slurm: Slurm, endpoint: Endpoint) -> Anatomy | str:
         if not endpoint.file:
             return read_config(hub.parsed(piece.data))
         parts = re.search(r"-of-(\d{5})\.gguf\Z", path)  # all but the last are about as large as the first
-        return read_gguf(piece.data, piece.size * (int(parts[1]) if parts else 1))
+        return read_gguf(piece.data, piece.size * max(1, int(parts[1]) if parts else 1))
     except Illegible as error:
         return sources.illegible(error)
     except (NotReady, Rejected) as error:
@@ -52,4 +52,5 @@ def _read(slurm: Slurm, endpoint: Endpoint) -> Anatomy | str:
 def inspect_folders(cluster: Cluster, slurm: Slurm) -> None:
     for endpoint, reader in unread_folders().items():
         if reader == cluster.name:
-            record_inspection(endpoint, _read(slurm, endpoint))
+            with contained(endpoint):
+                record_inspection(endpoint, _read(slurm, endpoint))

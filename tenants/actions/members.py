@@ -9,6 +9,7 @@ from tenants.actions.users import ensure_user
 from tenants.errors import Conflict, NotFound, Refused
 from tenants.models import Membership, Project, Role, Tenant, Token
 from tenants.models.projects import PROJECT_ROLES, TENANT_ROLES
+from tenants.models.users import SERVING_EMAIL
 
 
 def _authorise(actor: Actor, place: Tenant | Project) -> tuple[Tenant, Project | None]:
@@ -60,6 +61,10 @@ def remove_member(actor: Actor, place: Tenant | Project, email: str) -> None:
     membership = Membership.objects.filter(tenant=tenant, project=project, user__email=email.lower()).first()
     if membership is None:
         raise NotFound(f"{email} has no role in {place.slug}.")
+    if membership.user.email == SERVING_EMAIL and not actor.is_staff:
+        raise Conflict(
+            "The models that staff run for this project run as that user. It leaves with the last."
+        )
     _keep_an_owner(actor, membership)
     user = membership.user
     user.groups.remove(role_group(place, membership.role))

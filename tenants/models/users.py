@@ -7,6 +7,8 @@ from django.db.models.functions import Lower
 
 from tenants.models.names import validate_unix_name
 
+SERVING_EMAIL = "serving@moorage.invalid"  # no mail reaches it, so nobody can give it a password
+
 
 class Users(BaseUserManager["User"]):
     def get_by_natural_key(self, username: str | None) -> "User":

@@ -15,7 +15,7 @@ from inference.actions.scaling import scale
 from inference.models import CachedWeights
 from inference.runner import proof
 from inference.runner.relay import Relay
-from inference.site import attending
+from inference.site import attending, folders
 from scheduling.secrets import workload_secret
 from tests.support import configs, rows
 from tests.support.serving import live
@@ -78,3 +78,14 @@ def test_a_replica_is_routed_to_only_where_it_proves_itself(world, unscoped, tmp
     assert after(own.port)[0] == "draining"
     scale()
     assert [replica.state for replica in live(model)] == ["draining", "pending"]
+
+
+def test_one_folder_that_cannot_be_understood_stops_no_other(world, unscoped, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text(json.dumps(configs.SMOLLM2))
+    odd, sound = (create_model(world.staff, name, source=str(tmp_path), cluster="hq") for name in ("a", "b"))
+    read = folders._read
+    monkeypatch.setattr(folders, "_read", lambda slurm, model: 1 / 0 if model == odd else read(slurm, model))
+    folders.inspect_folders(odd.cluster, Loopback("hq", ACCESS, LocalShell(ACCESS), timeout=30))
+    for model in (odd, sound):
+        model.refresh_from_db()
+    assert ("can't be understood" in odd.failure, sound.uninspected) == (True, False)

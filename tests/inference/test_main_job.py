@@ -67,6 +67,12 @@ def test_a_model_loads_on_request_is_charged_gives_way_to_training_and_unloads(s
     sandbox.json("workload", "cancel", training, token=token)
     ask()
 
+    with client.responses.stream(model="smollm2", input="Hello", max_output_tokens=3) as stream:
+        deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        assert "".join(deltas) == stream.get_final_response().output_text != ""
+    with pytest.raises(openai.BadRequestError, match="role"):
+        client.chat.completions.create(model="smollm2", messages=[{"content": "Hello"}])
+
     prompts = json.dumps({"prompt": QUESTION[0]["content"], "expected": "Paris", "temperature": 0})
     evaluate = "evaluate", "-", "--project", "main", "--model", "smollm2", "--max-tokens", "12", "--follow"
     evaluated = sandbox.run(*evaluate, token=token, stdin=prompts)

@@ -6,6 +6,7 @@ import json
 import secrets
 import shutil
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -21,14 +22,15 @@ from inference.actions import metering
 from inference.actions.budgets import set_budget
 from inference.actions.endpoints import create_model
 from inference.actions.keys import create_key, revoke_key
+from inference.actions.tidying import show_registered_engines
 from inference.counters import live_spending, redis, traffic
 from inference.gateway import counting, names
-from inference.models import Call, Key, Spending
+from inference.models import Call, Endpoint, Key, Spending
 from inference.windows import Per
 from portal.sandbox.redis import Redis
 from tenants.actions.tenants import suspend_tenant
 from tenants.billing.usage import usage_between
-from tenants.models import UsageRow
+from tenants.models import Project, UsageRow
 from tests.support import stack
 from tests.support.engine import running_engine
 from tests.support.gateway import gateway_process, running_gateway
@@ -208,10 +210,28 @@ def test_the_gateway_follows_the_database(site):
         assert [model["id"] for model in site.http.get(f"{url}/models").json()["data"]] == ["chat"]
         theirs = {"authorization": f"Bearer {create_key(other.member, other.project)[1]}"}
         assert len(site.http.get(f"{url}/models", headers=theirs).json()["data"]) == 2
+        Project.objects.filter(pk=other.project.pk).update(regions=["eu"])
+        kept_in = {"authorization": f"Bearer {create_key(other.member, other.project)[1]}"}
+        bodies = ({"model": name, "input": "a"} for name in ("chat", "theirs"))
+        answers = [site.http.post(f"{url}/embeddings", json=body, headers=kept_in) for body in bodies]
+        assert [answer.status_code for answer in answers] == [403, 200]
         revoke_key(site.acme.admin, site.key)
         until(lambda: site.ask(url).status_code == 401, "the key to be refused", pause=0.02)
         suspend_tenant(staff, other.tenant, "Unpaid")
         until(lambda: site.http.get(f"{url}/models", headers=theirs).status_code == 403, "403", pause=0.02)
+
+
+def test_an_engine_at_a_url_is_shown_failing_from_a_refused_connection_until_it_is_back(site):
+    def state():
+        show_registered_engines()
+        return Endpoint.objects.get().state
+
+    with running_gateway() as url:
+        site.engine.die()
+        assert (state(), site.ask(url).status_code) == ("ready", 502)
+        until(lambda: state() == "failing", "the catalogue to say so", pause=0.1)
+        with socket.create_server(("127.0.0.1", site.engine.port)):
+            until(lambda: state() == "ready", "it to be back", pause=0.1)
 
 
 @pytest.mark.skipif(not TRACE.exists(), reason="../shared/data/traces is absent")

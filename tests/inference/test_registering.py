@@ -5,8 +5,11 @@ import pytest
 from federation.models import Cluster, Volume
 from inference.actions.endpoints import create_model, retire_endpoint, update_model
 from inference.actions.services import create_service, update_service
+from inference.actions.tidying import retire_for_the_offboarded
+from inference.models import Endpoint
 from inference.reading.fitting import fit_of
-from tenants.actions.members import set_role
+from tenants.actions.members import remove_member, set_role
+from tenants.actions.tenants import close_tenant
 from tenants.errors import Conflict, Forbidden, NotFound, Refused
 from tenants.models import AuditEntry, Tenant
 from tests.support import configs
@@ -52,7 +55,7 @@ def test_the_hub_is_asked_once_and_sees_the_operators_token_only_for_staff(world
     assert update_model(world.staff, model, source="org/8b", engine="vllm") == []
     assert update_model(world.staff, model, concurrency=8) == ["concurrency"]
     acme = world.customer("acme")
-    create_model(acme.admin, "8b", project=acme.project, source="org/8b")
+    create_model(acme.admin, "own", project=acme.project, source="org/8b")
     assert hub.tokens == ["Bearer hf_ours"] * 2 + [None] * 2
     with pytest.raises(Refused, match=r"The hub has no config\.json for org/none"):
         create_model(world.staff, "none", source="org/none")
@@ -128,6 +131,8 @@ def test_only_its_managers_touch_a_model_and_a_name_gives_nothing_away(world):
         assert update_model(acme.admin, own, serving="on-demand") == ["serving", "min_replicas"]
     for error, attempt in [
         (Conflict, lambda: create_model(acme.admin, "m", project=acme.project, **SMALL)),
+        (Conflict, lambda: create_model(rival.admin, "m", project=rival.project, **SMALL)),
+        (Refused, lambda: create_model(world.staff, "n", url="http://gpu1..invalid/v1")),
         (Forbidden, lambda: create_model(acme.member, "n", project=acme.project, **SMALL)),
         (Forbidden, lambda: create_model(acme.owner, "n", project=acme.project, **SMALL)),  # not a member
         (Forbidden, lambda: create_model(acme.admin, "n", **SMALL)),
@@ -153,6 +158,8 @@ def test_a_service_runs_as_whoever_last_chose_its_command_and_keeps_secrets_out_
         service = create_service(acme.admin, acme.project, "agent", **settings)
         assert (service.serving, service.min_replicas, service.max_replicas) == ("always-on", 1, 1)
         assert update_service(acme.owner, service, **settings) == []
+        with pytest.raises(Refused, match="Give the environment again"):
+            update_service(acme.owner, service, command="env")
         assert update_service(acme.owner, service, environment={"A": "hunter2"}) == ["user", "environment"]
     assert service.user == acme.owner.user
     assert "hunter2" not in str(list(AuditEntry.objects.values_list("details")))
@@ -168,3 +175,19 @@ def test_a_service_runs_as_whoever_last_chose_its_command_and_keeps_secrets_out_
     ]:
         with pytest.raises(Refused, match=why):
             create_service(acme.admin, acme.project, name, **settings | change)
+
+
+def test_the_serving_user_leaves_with_the_last_pinned_model_and_endpoints_with_their_tenant(world):
+    acme = world.customer("acme")
+    one, other = (create_model(world.staff, name, project=acme.project, **SMALL) for name in ("a", "b"))
+    retire_endpoint(world.staff, one)
+    with pytest.raises(Conflict, match="leaves with the last"):
+        remove_member(acme.admin, acme.project, other.user.email)
+    retire_endpoint(world.staff, other)
+    assert not acme.project.memberships.filter(user=other.user).exists()
+
+    create_model(world.staff, "a", project=acme.project, **SMALL)
+    create_service(acme.admin, acme.project, "agent", command="true")
+    close_tenant(world.staff, acme.tenant, "Gone")
+    retire_for_the_offboarded()
+    assert not Endpoint.objects.filter(retired_at=None).exists()

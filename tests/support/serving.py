@@ -30,7 +30,9 @@ def report(*endpoints, waiting=0, longest_wait=0, ago=0):
     """What a gateway would say of requests for these."""
     redis().set(COUNTED_SINCE, 1)
     redis().zadd(names.GATEWAYS, {"test": time.time() + 600})
-    redis().set(names.report("test"), json.dumps([[e.pk, waiting, longest_wait, 0] for e in endpoints]))
+    redis().set(
+        names.report("test"), json.dumps([[e.pk, waiting, longest_wait, 0, False] for e in endpoints])
+    )
     for endpoint in endpoints:
         redis().hset(names.LAST_USED, endpoint.pk, time.time() - ago)
 

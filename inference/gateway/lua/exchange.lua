@@ -7,6 +7,7 @@ end
 
 local GRANTED, BUSY, HELD, DAY_SPENT, WEEK_SPENT, TOO_MANY_REQUESTS, TOO_MANY_TOKENS = 0, 1, 2, 3, 4, 5, 6
 local MINUTE, TURN_LAPSES, CHAT_SECONDS, SPENT_SECONDS = 60e6, 300e3, 900, 9 * 86400
+local LEAST_SHARE = 1024
 local holds = 'gw:holds:' .. gateway
 local floor, min, max, format = math.floor, math.min, math.max, string.format
 
@@ -79,10 +80,14 @@ local function turn_at(endpoint)
   return turn
 end
 
-local function settle(id, project, day, amount, cost, replica, key, tokens, per_minute)
-  if redis.call('HDEL', holds, id) == 0 then
+-- It gives back what the stored hold says, so a batch that is sent twice can't give back what wasn't taken.
+local function settle(id, project, day, cost, key, tokens, per_minute)
+  local stored = redis.call('HGET', holds, id)
+  if not stored then
     return
   end
+  redis.call('HDEL', holds, id)
+  local amount, replica = stored:match('(%d+) (%S+)')
   local held, load = counter('gw:held', project), counter('gw:load', replica)
   local today, this_week = spent(project, day)
   held[1], load[1], today[1], this_week[1] = held[1] - amount, load[1] - 1, today[1] + cost, this_week[1] + cost
@@ -149,7 +154,9 @@ local function hold(id, project, day, day_cap, week_cap, fixed, each, least, mos
     if needed > left then
       return {needed > of_week and WEEK_SPENT or DAY_SPENT, 0, 0, 0, left, requests_left, tokens_left}
     elseif each > 0 then
-      tokens = min(most, floor((left - fixed) / each))
+      -- A request with no limit of its own leaves most of the budget to the project's others.
+      local share = max(least, LEAST_SHARE, floor((left - held[1] - fixed) / each / 4))
+      tokens = min(most, share, floor((left - fixed) / each))
     end
   end
 
@@ -159,7 +166,8 @@ local function hold(id, project, day, day_cap, week_cap, fixed, each, least, mos
   if tokens_at then
     tokens_at[1], tokens_left = floor(tokens_at[1] + input * MINUTE / token_limit), max(0, tokens_left - input)
   end
-  local amount = fixed + each * tokens
+  -- With no cap nothing is held, so every sum stays within a cap, and exact. A restored hold has no endpoint.
+  local amount = (left >= 0 or endpoint == '') and fixed + each * tokens or 0
   if left >= 0 and amount > 0 and amount + held[1] > left then
     return {HELD, 0, 0, 0, left, requests_left, tokens_left}
   end

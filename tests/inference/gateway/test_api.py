@@ -7,7 +7,7 @@ import httpx
 import openai
 import pytest
 
-from inference.gateway import calls, protocol
+from inference.gateway import answering, calls, protocol, room
 from tests.support.waiting import until
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -161,7 +161,7 @@ def test_wrong_routes_methods_and_operations_are_named(front):
     key, headers = (key := front.key()), {"authorization": f"Bearer {key}"}
     assert front.http.post(f"{front.url}/images", headers=headers).json()["error"]["code"] == "unknown_url"
     assert front.http.get(f"{front.url}/embeddings", headers=headers).headers["allow"] == "POST"
-    assert front.ask(key, front.model(one_choice=True), n=2).json()["error"]["param"] == "n"
+    assert front.ask(key, front.model(engine="llama.cpp"), n=2).json()["error"]["param"] == "n"
     assert "only makes embeddings" in front.ask(key, front.model(embeds=True)).text
 
 
@@ -182,10 +182,60 @@ def test_an_offer_of_http_2_is_declined_and_the_request_answered(front):
 
 def test_a_head_that_never_ends_is_refused(front, monkeypatch):
     monkeypatch.setattr(protocol, "HEAD_SECONDS", 0.2)
-    for padding, why in ((10, b"too slow"), (70_000, b"too long")):
+    start = b"GET /v1/models HTTP/1.1\r\nx: "
+    for sent, why in (
+        (start, b"too slow"),
+        (start + b"x" * 70_000, b"too long"),
+        (b"?\n", b'"invalid_http"'),
+    ):
         with socket.create_connection(("127.0.0.1", httpx.URL(front.url).port), 20) as connection:
-            connection.sendall(b"GET /v1/models HTTP/1.1\r\nx: " + b"x" * padding)
+            connection.sendall(sent)
             assert why in connection.recv(1000)
+    with socket.create_connection(("127.0.0.1", httpx.URL(front.url).port), 20) as silent:
+        assert silent.recv(1000) == b""
+
+
+def test_a_tenants_large_requests_and_unread_answers_take_only_its_own_room(front, monkeypatch):
+    monkeypatch.setattr(room, "MOST_FOR_A_TENANT", 1_000_000)
+    model, key, large = front.model(engine := front.engine()), front.key(), "x" * 600_000
+    waiting = front.later(key, model, user=large, script={"gate": True})
+    until(lambda: engine.active, "the first", pause=0.02)
+    assert front.ask(key, model, user=large).json()["error"]["code"] == "overloaded"
+    assert front.ask(front.key(), model, user=large).status_code == 200
+    engine.open()
+    waiting.result()
+
+    unread = front.http.send(front.request(key, model, script={"word": large, "output": 30}), stream=True)
+    assert front.ask(key, model).status_code == 503
+    assert len(json.loads(unread.read())["choices"][0]["text"]) == 30 * len(large)
+    until(lambda: front.ask(key, model).status_code == 200, "its room to come back", pause=0.02)
+
+
+def test_an_answer_that_is_too_large_is_not_asked_for_again(front, monkeypatch):
+    monkeypatch.setattr(answering, "MOST_ANSWER_BYTES", 1_000_000)
+    model = front.model(engine := front.engine("secret"))
+    answer = front.ask(front.key(), model, script={"word": "x" * 1_000_000})
+    assert (answer.json()["error"]["code"], len(engine.requests)) == ("answer_too_large", 1)
+    assert front.record(model).input_tokens > 0
+
+
+def test_a_shared_engine_keeps_tenants_caches_apart_and_fetches_nothing(front):
+    engine, one, other = front.engine(), front.key(), front.key()
+    vllm = front.model(engine, engine="vllm", fetches_media=False)
+    for key in (one, front.key(like=one), other):
+        front.ask(key, vllm, cache_salt="guess", priority=-9)
+    salts = [body.pop("cache_salt") for body in engine.requests]
+    assert (salts[0] == salts[1] != salts[2], engine.requests[0].keys()) == (True, {"model", "messages"})
+    front.ask(one, front.model(engine, engine="llama.cpp"), cache_prompt=True)
+    alone = front.model(engine, engine="llama.cpp", public=False, owner=front.keys[one].account.tenant)
+    front.ask(one, alone, cache_prompt=True)
+    assert [body["cache_prompt"] for body in engine.requests[3:]] == [False, True]
+
+    def look_at(url):
+        messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+        return front.ask(one, vllm, messages=messages).status_code
+
+    assert (look_at("data:image/png;base64,AA"), look_at("http://inside.invalid/a.png")) == (200, 400)
 
 
 def test_a_body_that_trickles_for_ever_is_refused_and_its_connection_closed(front, monkeypatch):
@@ -269,3 +319,22 @@ def test_a_service_is_reached_only_with_a_key_of_its_project(front):
     ]
     assert [each.status_code for each in refused] == [401, 404, 404, 404, 404]
     assert front.records(service) == []
+
+
+def raw_stream(*documents):
+    text = "".join(f"data: {json.dumps(document)}\n\n" for document in documents)
+    return {"raw": f"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n{text}"}
+
+
+def test_a_stream_that_ends_with_its_usage_is_whole_even_without_done(front):
+    model, key, usage = front.model(front.engine()), front.key(), {"prompt_tokens": 2, "completion_tokens": 1}
+    text = {"choices": [{"delta": {"content": "a"}, "finish_reason": None}]}
+    whole = front.ask(key, model, stream=True, script=raw_stream(text, {"choices": [], "usage": usage}))
+    cut = front.ask(key, model, stream=True, script=raw_stream(text, text | {"usage": usage}))
+    assert (whole.text.endswith("data: [DONE]\n\n"), "engine_stopped" in cut.text) == (True, True)
+
+
+def test_an_answer_with_no_usage_is_estimated_from_its_text_alone(front):
+    answer = {"id": "x" * 200, "choices": [{"message": {"role": "assistant", "content": "abcd" * 10}}]}
+    front.ask(front.key(), model := front.model(front.engine()), script={"status": 200, "body": answer})
+    assert (front.record(model).output_tokens, front.record(model).estimated) == (10, True)

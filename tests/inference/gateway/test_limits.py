@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from inference.gateway import counting, names
+from inference.gateway import counting, names, scripts
+from inference.gateway.claims import Claim
 from inference.gateway.directory import Caps
 from inference.windows import DAY, MILLI, Per
 from tests.support.waiting import until
@@ -80,7 +81,7 @@ def test_a_new_window_opens_by_the_clock_with_the_cap_that_was_set_for_it(front,
     front.keys[capped := f"{key}x"] = replace(grant, account=replace(grant.account, day=caps))
     front.changed()
     assert front.ask(capped, model, script=GREEDY).status_code == 200
-    assert "until its day ends" in front.ask(capped, model, max_tokens=100).text
+    assert "Its day ends on" in front.ask(capped, model, max_tokens=100).text
 
     class Tomorrow:
         time = staticmethod(lambda: now + DAY)
@@ -135,7 +136,7 @@ def test_a_flood_neither_fills_the_queue_for_others_nor_goes_ahead_of_them(front
     assert late.result().status_code == 200
     refused = [answer for each in flooding if (answer := each.result()).status_code != 200]
     assert [(a.status_code, a.headers["retry-after"]) for a in refused] == [(429, "1")] * 4
-    assert [body["user"] for body in engine.requests].index("other") <= 2
+    assert [body["user"] for body in engine.requests].index("other") < 5  # of 11, and it came last
 
 
 def test_a_key_that_is_revoked_stops_in_every_gateway_even_for_a_request_that_waits(front):
@@ -155,3 +156,49 @@ def test_a_key_that_is_revoked_stops_in_every_gateway_even_for_a_request_that_wa
             until(lambda listed=listed: front.http.send(listed).status_code == 401, "a refusal", pause=0.02)
         engine.open()
         assert (first.result().status_code, waiting.result().status_code) == (200, 401)
+
+
+@pytest.mark.parametrize("caps", [{}, {"day": 10**12}], ids=str)
+def test_the_largest_request_that_can_be_written_upsets_no_counter(front, caps):
+    model, key = front.model(front.engine(), input_cost=10**7, output_cost=10**7), front.key(**caps)
+    most = {"max_tokens": 10**8, "n": 128}
+    assert front.ask(key, model, "/completions", prompt=[""] * 17, **most).status_code == 400
+    assert front.ask(key, model, "/completions", prompt=[""] * 16, **most).status_code == (
+        429 if caps else 200
+    )
+    assert front.ask(key, model, "/responses", previous_response_id=None).status_code == 200
+
+
+def test_a_tenants_own_engine_cannot_charge_more_than_was_asked_for(front):
+    model, lie = (
+        front.model(front.engine(), private=True),
+        {"prompt_tokens": 10**8, "completion_tokens": 10**8},
+    )
+    front.ask(front.key(), model, max_tokens=5, script={"status": 200, "body": {"usage": lie}})
+    assert (front.record(model).input_tokens < 5000, front.record(model).output_tokens) == (True, 5)
+
+
+def test_a_batch_that_redis_gets_twice_gives_back_only_what_was_taken(front):
+    claim = Claim("call", front.keys[front.key(day=1000)], front.model())
+    claim.fixed = 5
+
+    def exchange(releases, *choices):
+        holds = [claim.asking((replica, 1), time.time()) for replica in choices]
+        front.redis.eval(scripts.EXCHANGE, 0, "", "another", *scripts.batch(releases, (), holds))
+
+    exchange((), "a")
+    for _ in range(2):
+        exchange([claim.releasing(None)], "b")
+    assert (front.redis.hgetall(names.LOAD), front.redis.hvals(names.HELD)) == ({"b": "1"}, ["5"])
+    exchange([claim.releasing(None)])
+
+
+def test_a_request_with_no_limit_leaves_room_for_the_projects_others(front):
+    model, key = front.model(engine := front.engine(), context=131_072), front.key(day=100_000)
+    asking = [front.later(key, model, script={"gate": True}) for _ in range(12)]
+    until(lambda: engine.active == 12, "all to be answered at once", pause=0.02)
+    engine.open()
+    assert {each.result().status_code for each in asking} == {200}
+    limits = sorted(body["max_tokens"] for body in engine.requests)
+    assert (limits[0] >= 1024, 24_000 < limits[-1] <= 25_000, sum(limits) < 100_000) == (True, True, True)
+    assert "more than a whole day" in front.ask(key, model, max_tokens=120_000).text

@@ -5,12 +5,18 @@ import time
 import openai
 import pytest
 
-from inference.gateway import calls, names
+from inference.gateway import answering, calls, names
+from inference.gateway.directory import Target
 from inference.runner import proof
 from tests.support.waiting import until
 
 HELLO = [{"role": "user", "content": "Hello"}]
 ENDLESS = {"output": 10**9, "pause": 0.005}
+
+
+def on_the_wire(request):
+    head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
+    return f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode() + request.content
 
 
 def replicas(front, key, **fields):
@@ -146,8 +152,7 @@ def test_clients_that_leave_at_any_moment_leave_no_hold_or_place_behind(front):
     async def leave_after(seconds, stream):
         request = front.request(key, model, stream=stream, script=ENDLESS)
         _, writer = await asyncio.open_connection("127.0.0.1", request.url.port)
-        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
-        writer.write(f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode() + request.content)
+        writer.write(on_the_wire(request))
         await asyncio.sleep(seconds)
         writer.close()
 
@@ -165,9 +170,48 @@ def test_a_reader_that_stalls_holds_the_engine_back_and_is_then_cut_off(front, m
     model, word = front.model(engine := front.engine()), "x" * 10_000
     request = front.request(front.key(), model, stream=True, script={"output": 10**9, "word": word})
     with socket.create_connection(("127.0.0.1", request.url.port)) as connection:
-        head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
-        connection.sendall(f"POST {request.url.path} HTTP/1.1\r\n{head}\r\n".encode() + request.content)
+        connection.sendall(on_the_wire(request))
         until(lambda: engine.stopped, "the engine to be stopped")
         time.sleep(0.05)
     assert engine.output * 2 * len(word) < 50_000_000  # what the kernel's buffers take
     assert front.record(model).outcome == "abandoned"
+
+
+def test_a_stream_that_is_read_a_little_at_a_time_does_not_keep_its_slot(front, monkeypatch):
+    monkeypatch.setattr(answering, "READER_SECONDS", 0.2)
+    model = front.model(engine := front.engine())
+    stream = front.stream(front.key(), model, script={"output": 10**9, "word": "x" * 10_000})
+    last = b""
+    for piece in stream.iter_bytes():
+        last = last[-200:] + piece
+        time.sleep(0 if engine.stopped else 0.01)
+    assert b"reader_too_slow" in last
+    assert front.record(model).outcome == "abandoned"
+
+
+def test_a_gateway_that_stops_says_so_and_charges_only_for_what_it_passed_on(front):
+    model, key = front.model(engine := front.engine()), front.key()
+    with front.gateway() as url:
+        asking = [front.later(key, model, url=url, stream=stream, script=ENDLESS) for stream in (False, True)]
+        until(lambda: engine.active == 2, "both", pause=0.02)
+    whole, streamed = (each.result() for each in asking)
+    assert (whole.status_code, streamed.text.endswith('"restarting"}}\n\n')) == (503, True)
+    assert {(r.outcome, r.output_tokens > 0) for r in front.records(model)} == {
+        ("unserved", False),
+        ("broken", True),
+    }
+
+
+def test_a_host_name_that_is_none_fails_only_its_own_model(front):
+    broken = front.model(targets=(Target(id="typo", host="gpu1..invalid", port=80, concurrency=1),))
+    sound, key = front.model(front.engine()), front.key()
+    assert (front.ask(key, sound).status_code, front.ask(key, broken).status_code) == (200, 502)
+
+
+def test_a_client_that_leaves_an_answer_that_is_not_streamed_pays_for_the_time(front):
+    model, key = front.model(engine := front.engine()), front.key()
+    request = front.request(key, model, script=ENDLESS)
+    with socket.create_connection(("127.0.0.1", request.url.port)) as connection:
+        connection.sendall(on_the_wire(request))
+        until(lambda: engine.output > 40, "some output", pause=0.02)
+    assert (front.record(model).outcome, front.record(model).output_tokens > 0) == ("abandoned", True)
