@@ -63,6 +63,8 @@ def _save(
     if changed:
         volume.save()
         volume.clusters.set(mounts)
+        if "path" in changed:
+            volume.folders.update(ready=False, opening="", measured_at=None)
         _announce(before | mounts)
     return changed
 
@@ -136,10 +138,21 @@ def set_volume_grants(actor: Actor, volume: Volume, projects: Collection[Project
 
 
 @transaction.atomic
+def grant_volume(actor: Actor, volume: Volume, project: Project) -> None:
+    """Let one more project use it, unless it already may."""
+    actor.require_staff()
+    _lock(volume)
+    if not volume.public and VolumeGrant.objects.get_or_create(volume=volume, project=project)[1]:
+        audit.record(actor, "volume.grant", f"{volume} for {project}", project.tenant)
+        _announce(list(volume.clusters.all()))
+
+
+@transaction.atomic
 def delete_volume(actor: Actor, volume: Volume) -> None:
     """Forget it. No file is touched."""
     actor.require_staff()
     _lock(volume)
+    volume.folders.all().delete()
     # Whatever refers to it, in apps that this one can't import too.
     relations = [r for r in Volume._meta.get_fields(include_hidden=True) if isinstance(r, ForeignObjectRel)]
     for field in (relation.field for relation in relations if not relation.field.model._meta.auto_created):
