@@ -1,11 +1,11 @@
-"""Whether a tenant may start new work, and on what terms."""
+"""Whether a tenant, or one of its projects, may start new work, and on what terms."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-from tenants.models import Contract, Tenant
+from tenants.models import Contract, Project, Tenant
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +13,10 @@ class Standing:
     status: str  # active, suspended, offboarded, or expired when no contract is in force
     burst: int
     priority: int
+    term_over: bool = False  # of one project
+
+    def of_project(self, project: Project, now: datetime) -> "Standing":
+        return replace(self, term_over=True) if project.expired_by(now) else self
 
     @property
     def closed_because(self) -> str:
@@ -21,7 +25,7 @@ class Standing:
             "suspended": "The tenant is suspended, so no new work starts.",
             "offboarded": "The tenant has been offboarded.",
             "expired": "The tenant has no contract in force, so no new work starts.",
-        }.get(self.status, "")
+        }.get(self.status, "The project has expired, so no new work starts." if self.term_over else "")
 
 
 def standings(tenants: Iterable[Tenant], now: datetime) -> dict[int, Standing]:
@@ -35,6 +39,13 @@ def standings(tenants: Iterable[Tenant], now: datetime) -> dict[int, Standing]:
 
 def standing(tenant: Tenant, now: datetime) -> Standing:
     return standings([tenant], now)[tenant.pk]
+
+
+def standing_under(tenant: Tenant, contracts: Iterable[Contract], moment: datetime) -> Standing:
+    """From contracts that have been read already, which may be other tenants' too."""
+    return _standing(
+        tenant, [c for c in contracts if c.tenant_id == tenant.pk and c.starts <= moment < c.ends]
+    )
 
 
 def _standing(tenant: Tenant, contracts: list[Contract]) -> Standing:

@@ -46,7 +46,7 @@ def _accounts(ids: Collection[int], now: datetime) -> dict[int, Account]:
             slug=project.slug,
             tenant=project.tenant_id,
             priority=standing[project.tenant_id].priority,
-            closed=standing[project.tenant_id].closed_because,
+            closed=standing[project.tenant_id].of_project(project, now).closed_because,
             regions=project.allowed_regions,
             day=days[project.pk],
             week=weeks[project.pk],

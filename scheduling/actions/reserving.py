@@ -1,41 +1,34 @@
 """Booking GPUs and maintenance windows, and clearing up after them."""
 
-from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from federation.actions.clusters import find_cluster
 from federation.models import Cluster
 from federation.signals import fleet_changed
 from federation.slurm import hostlist
 from scheduling.actions.contracts import CAPACITY_LOCK
 from scheduling.actions.evicting import evict
+from scheduling.actions.planning import FURTHEST as FURTHEST
+from scheduling.actions.planning import Planner, term_of
 from scheduling.actions.policy import refresh_policy, request_policy
 from scheduling.actions.states import LOAN_IS_OVER
 from scheduling.actions.stopping import cancel_all
 from scheduling.models import Attempt, Maintenance, Reservation, Workload
 from scheduling.models.reservations import Window, unfinished
-from scheduling.placement.fit import is_of_model
-from scheduling.placement.snapshot import NodeView, Pool
-from scheduling.policy.admission import Promise, unsold
 from scheduling.reading.diary import Diary
 from scheduling.reading.fleet import Fleet
-from scheduling.reading.owners import Owners
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Conflict, NotFound, Refused
 from tenants.locks import lock_until_commit
 from tenants.models import Project, Tenant
-from tenants.standing import standing
 from tenants.tiers import Tier
 
 OVER = Actor(rule="its reservation is over")
 TRESPASS = Actor(rule="only reclaimable work may use another project's reservation")
-SHORTEST, LONGEST, FURTHEST = timedelta(minutes=1), timedelta(days=90), timedelta(days=366)
-LATE = timedelta(minutes=15)  # a form that says "now" is sent a little later
 
 
 def visible_reservations(actor: Actor) -> QuerySet[Reservation]:
@@ -48,50 +41,6 @@ def find_reservation(actor: Actor, reservation_id: str) -> Reservation:
     if reservation is None:
         raise NotFound(f"There is no reservation {reservation_id[:40]!r} that you can see.")
     return reservation
-
-
-def _term(starts: datetime | None, ends: datetime, now: datetime) -> tuple[datetime, datetime]:
-    """In whole seconds, as Slurm keeps them."""
-    if starts and starts < now - LATE:
-        raise Refused("Its start has passed.", "starts")
-    starts, ends = max(starts or now, now).replace(microsecond=0), ends.replace(microsecond=0)
-    if starts > now + FURTHEST:
-        raise Refused("It has to start within a year.", "starts")
-    if not SHORTEST <= ends - starts <= LONGEST:
-        raise Refused(f"It has to end after it starts, by a minute to {LONGEST.days} days.", "ends")
-    return starts, ends
-
-
-def _enough(nodes: Sequence[NodeView], gpus: int) -> list[NodeView]:
-    chosen: list[NodeView] = []
-    for node in nodes:
-        if sum(each.gpus for each in chosen) < gpus:
-            chosen.append(node)
-    return chosen if sum(each.gpus for each in chosen) >= gpus else []
-
-
-def _check_terms(actor: Actor, fleet: Fleet, row: Reservation, pool: Pool) -> None:
-    tenant = row.project.tenant
-    terms = [standing(tenant, moment) for moment in (row.starts, row.ends - timedelta(seconds=1))]
-    if closed := next(filter(None, (term.closed_because for term in terms)), ""):
-        raise Conflict(f"It can't be booked for that time. {closed}")
-    for limit in Owners(fleet, [row.project]).of(row.project_id, None).limits:
-        binds = limit.tier is None and limit.spent_until is None and limit.covers(Tier.GUARANTEED, pool.place)
-        if binds and limit.gpus < row.gpus:
-            raise Conflict(
-                f"That is {row.gpus} GPUs, in whole nodes, and {limit.name} is {limit.gpus}.", "gpus"
-            )
-    if actor.is_staff:
-        return
-    theirs = Reservation.objects.filter(unfinished(row.starts), project__tenant=tenant)
-    booked = [Promise("", "", *values) for values in theirs.values_list("gpus", "starts", "ends")]
-    ceiling = min(term.burst for term in terms)
-    if row.gpus > (left := unsold(Promise("", "", 0, row.starts, row.ends), {"": ceiling}, booked)[""]):
-        raise Conflict(
-            f"That is {row.gpus} GPUs, in whole nodes. Reservations at once stay within the contract's burst "
-            f"ceiling of {ceiling}, which leaves {left}. Staff can book more.",
-            "gpus",
-        )
 
 
 def _announce(actor: Actor, action: str, row: Window, tenant: Tenant | None) -> None:
@@ -118,42 +67,12 @@ def book_reservation(
 ) -> Reservation:
     """The GPUs are rounded up to whole nodes. Without `starts` it begins now."""
     actor.require("manage_project", project)
-    if gpus < 1:
-        raise Refused("Book at least one GPU.", "gpus")
     lock_until_commit(CAPACITY_LOCK)
-    diary = Diary(Fleet(timezone.now()))
-    fleet = diary.fleet
-    starts, ends = _term(starts, ends, fleet.now)
-    open_to_it = [
-        p for p in diary.pools_for(project) if not cluster or p.place.cluster == find_cluster(cluster).name
-    ]
-    free = {p: diary.bookable(p, starts, ends) for p in open_to_it if is_of_model(p, gpu_model.lower())}
-    if not free:
-        models = ", ".join(sorted({pool.place.gpu_model for pool in open_to_it})) or "none"
-        raise Refused(f"No {gpu_model[:60]} GPUs can be booked there. The models are: {models}.", "gpu_model")
-    # The pool with the least to spare, which keeps larger ones whole.
-    pool = min(
-        (p for p in free if _enough(free[p], gpus)), key=lambda p: (not p.online, len(free[p])), default=None
-    )
-    if pool is None:
-        most = ", ".join(f"{sum(n.gpus for n in nodes)} on {p.place.cluster}" for p, nodes in free.items())
-        raise Conflict(
-            f"{gpus} {gpu_model} GPUs aren't free for all of that time. The most is {most}.", "gpus"
-        )
-
-    nodes = _enough(free[pool], gpus)
-    row = Reservation(
-        project=project,
-        cluster=fleet.clusters[pool.place.cluster],
-        gpu_model=pool.place.gpu_model,
-        gpus=sum(node.gpus for node in nodes),
-        nodes=sorted(node.name for node in nodes),
-        starts=starts,
-        ends=ends,
-        booked_by=str(actor),
-    )
-    audit.assign(row, {"name": name})
-    _check_terms(actor, fleet, row, pool)
+    planner = Planner(Diary(Fleet(timezone.now())), [project])
+    row = planner.plan(project, gpus=gpus, gpu_model=gpu_model, ends=ends, starts=starts, cluster=cluster)
+    audit.assign(row, {"name": name, "booked_by": str(actor)})
+    if not actor.is_staff:
+        planner.check_ceiling(row)
     row.save()
     _announce(actor, "reservation.book", row, project.tenant)
     return row
@@ -210,7 +129,7 @@ def book_maintenance(
         raise Refused(f"The nodes can't be read: {error}", "nodes") from None
     if not names or names - known:
         raise Refused(f"{cluster} has no node {min(names - known, default='yet')}.", "nodes")
-    starts, ends = _term(starts, ends, diary.fleet.now)
+    starts, ends = term_of(starts, ends, diary.fleet.now)
     row = Maintenance(cluster=cluster, nodes=sorted(names), starts=starts, ends=ends, booked_by=str(actor))
     audit.assign(row, {"reason": reason})
     for other in (*diary.fleet.reservations.values(), *diary.fleet.maintenance):

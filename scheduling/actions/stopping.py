@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q
+from django.utils import timezone
 
 from scheduling.actions import states
 from scheduling.models import Attempt, Cause, Workload
@@ -17,6 +18,7 @@ from tenants.models.projects import SUBMITTING_ROLES
 MAY_CANCEL = "A workload's owner and its project's admins may cancel it"
 OFFBOARDING = Actor(rule="the tenant was offboarded")
 DEPARTURE = Actor(rule="its owner may no longer submit to the project")
+EXPIRY = Actor(rule="its project has expired")
 
 
 def _request(
@@ -98,3 +100,19 @@ def cancel_unentitled_work() -> None:
     )
     departed = ~Q(Exists(roles)) | Q(user__is_active=False)
     cancel_all(DEPARTURE, unfinished.filter(departed, state=Workload.State.QUEUED, user__isnull=False))
+
+
+def cancel_work_of_expired_projects() -> None:
+    """Batch work that was under way finishes, and what waited goes on waiting. The autoscaler drains replicas.
+
+    A cluster may not have closed the account yet, such as where staff approve policy, so what it lets in
+    after the expiry is stopped too.
+    """
+    expiry = F("project__expires_at")
+    overdue = Workload.objects.filter(ended_at=None, cancelled_by="", project__expires_at__lte=timezone.now())
+    endless = Q(kind=Workload.Kind.NOTEBOOK) | Q(kind=Workload.Kind.SERVICE, kept=False)
+    late = Attempt.objects.filter(
+        workload=OuterRef("pk"), ended_at=None, started_at__gt=OuterRef("project__expires_at")
+    )
+    new = Q(Exists(late)) | Q(created_at__gt=expiry, started_at=None)
+    cancel_all(EXPIRY, overdue.filter(endless | new).select_related("project"))

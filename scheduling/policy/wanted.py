@@ -31,7 +31,7 @@ class ProjectAccess:
     users: frozenset[str]
     # No longer members, but Slurm keeps an association for as long as it has a job.
     leaving: frozenset[str] = frozenset()
-    open: bool = True  # not where its data may not go
+    open: bool = True  # not where its data may not go, nor once it has expired
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -30,6 +30,7 @@ class Owners:
     def __init__(self, fleet: Fleet, projects: Collection[Project]) -> None:
         self.projects = {project.pk: project for project in projects}
         tenants, now = {project.tenant for project in projects}, fleet.now
+        self._now = now
         self.standings: dict[int, Standing] = standings(tenants, now)
         self._owners: dict[tuple[int, int | None], Owner] = {}
 
@@ -69,7 +70,8 @@ class Owners:
             self._prices[tenant]["" if model == Price.OTHER_MODELS else model, Tier(tier)] = float(price)
 
     def standing(self, project_id: int) -> Standing:
-        return self.standings[self.projects[project_id].tenant_id]
+        project = self.projects[project_id]
+        return self.standings[project.tenant_id].of_project(project, self._now)
 
     def default_tier(self, project_id: int) -> Tier:
         entitled = {limit.tier for limit in self._tiers[self.projects[project_id].tenant_id] if limit.gpus}

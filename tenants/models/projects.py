@@ -1,6 +1,8 @@
+from datetime import datetime
 from typing import ClassVar, Self
 
 from django.db import models
+from django.utils import timezone
 from django_scopes import ScopedManager
 from guardian.models import GroupObjectPermissionBase
 
@@ -18,6 +20,9 @@ class Project(models.Model):
     regions = models.JSONField(
         default=list, blank=True, help_text="Narrows its tenant's regions. Empty allows all of those."
     )
+    expires_at = models.DateTimeField(
+        "expires", null=True, blank=True, help_text="Then its access closes, and its data stays."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
@@ -32,6 +37,13 @@ class Project(models.Model):
 
     def __str__(self) -> str:
         return f"{self.tenant.slug}/{self.slug}"
+
+    @property
+    def expired(self) -> bool:
+        return self.expired_by(timezone.now())
+
+    def expired_by(self, moment: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= moment
 
     @property
     def slurm_account(self) -> str:
@@ -51,12 +63,13 @@ class ProjectGrant(GroupObjectPermissionBase):
 class Role(models.TextChoices):
     OWNER = "owner"
     BILLING = "billing"
+    GUEST = "guest"  # may sign in and ask for a project
     ADMIN = "admin"
     MEMBER = "member"
     VIEWER = "viewer"
 
 
-TENANT_ROLES = (Role.OWNER, Role.BILLING)
+TENANT_ROLES = (Role.OWNER, Role.BILLING, Role.GUEST)
 PROJECT_ROLES = (Role.ADMIN, Role.MEMBER, Role.VIEWER)
 SUBMITTING_ROLES = (Role.ADMIN, Role.MEMBER)
 
