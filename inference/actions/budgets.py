@@ -13,11 +13,15 @@ from tenants.errors import Refused, validate_fields
 from tenants.models import Project
 
 
-def _window(project: Project, per: str, units: int | None) -> Window:
+def check_budget(per: str, units: int | None) -> None:
     if per not in tuple(Per):
         raise Refused(f"A token budget is for a day or a week, and not a {per[:40]!r}.", "per")
     if not 0 <= (units or 0) <= MOST_UNITS:
         raise Refused(f"A token budget is from 0 to {MOST_UNITS:,} units.", "units")
+
+
+def _window(project: Project, per: str, units: int | None) -> Window:
+    check_budget(per, units)
     return next(w for w in windows_of([project], timezone.now())[project.pk] if w.per == per)
 
 

@@ -61,6 +61,19 @@ def _assign_amount(row: Quota | QuotaOverride, per: str, amount: Decimal | int) 
     return changed
 
 
+def draft_quota(fleet: Fleet, amount: Decimal | int, per: str, gpu_model: str) -> Quota:
+    """One that is valid, but has no holder and isn't saved."""
+    quota = Quota()
+    if per not in ("", *Period.values):
+        raise Refused(f"There is no period {per[:40]!r}. The periods are: {', '.join(Period.values)}.", "per")
+    audit.assign(quota, {"per": per, "gpu_model": gpu_model.lower()})
+    if quota.gpu_model and not (recognise(quota.gpu_model) or fleet.aliases(quota.gpu_model)):
+        models = ", ".join(sorted({pool.place.gpu_model for pool in fleet.pools} - {""}))
+        raise Refused(f"No cluster has {quota.gpu_model} GPUs. The models are: {models}.", "gpu_model")
+    _assign_amount(quota, per, amount)
+    return quota
+
+
 @transaction.atomic
 def set_quota(
     actor: Actor,
@@ -81,15 +94,9 @@ def set_quota(
         "institution": holder if isinstance(holder, Institution) else None,
         "cluster": find_cluster(cluster) if cluster else None,
     }
-    quota = Quota(**kind)
-    if per not in ("", *Period.values):
-        raise Refused(f"There is no period {per[:40]!r}. The periods are: {', '.join(Period.values)}.", "per")
-    audit.assign(quota, {"per": per, "gpu_model": gpu_model.lower()})
-    fleet = Fleet(timezone.now())
-    if quota.gpu_model and not (recognise(quota.gpu_model) or fleet.aliases(quota.gpu_model)):
-        models = ", ".join(sorted({pool.place.gpu_model for pool in fleet.pools} - {""}))
-        raise Refused(f"No cluster has {quota.gpu_model} GPUs. The models are: {models}.", "gpu_model")
-    quota = Quota.objects.filter(**kind, per=per, gpu_model=quota.gpu_model).first() or quota
+    gpu_model = draft_quota(Fleet(timezone.now()), amount, per, gpu_model).gpu_model
+    quota = Quota.objects.filter(**kind, per=per, gpu_model=gpu_model).first()
+    quota = quota or Quota(**kind, per=per, gpu_model=gpu_model)
     if changed := _assign_amount(quota, per, amount):
         quota.counted_at = quota.counted_at and min(quota.counted_at, timezone.now() - _between_counts())
         quota.save()

@@ -26,9 +26,14 @@ class ReasonForm(forms.Form):
     )
 
 
+def digest_of(lines: Sequence[str]) -> str:
+    """What a form sends as `seen`, to say which lines it showed."""
+    return hashlib.sha256(repr(lines).encode()).hexdigest() if lines else ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """Decorates `method(admin, actor, row, **the form's values)`, which returns what to tell the user."""
+    """Decorates `method(admin, actor, row, **the form's values)`, which returns a message or a response."""
 
     label: str
     icon: str
@@ -41,7 +46,7 @@ class Operation:
     # What is agreed to, line by line. If it changes while the page is open, the page asks again.
     lines: Callable[[Any], Sequence[str]] = lambda row: ()
 
-    def __call__(self, method: Callable[..., str]) -> Any:
+    def __call__(self, method: Callable[..., str | HttpResponse]) -> Any:
         def view(admin: ReadOnlyAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
             return self._respond(method, admin, request, object_id)
 
@@ -51,13 +56,17 @@ class Operation:
         return button
 
     def _respond(
-        self, method: Callable[..., str], admin: ReadOnlyAdmin, request: HttpRequest, object_id: str
+        self,
+        method: Callable[..., str | HttpResponse],
+        admin: ReadOnlyAdmin,
+        request: HttpRequest,
+        object_id: str,
     ) -> HttpResponse:
         row = admin.get_object(request, object_id)
         if row is None:
             raise Http404(f"There is no such {admin.opts.verbose_name}.")
         lines = self.lines(row)
-        seen = hashlib.sha256(repr(lines).encode()).hexdigest() if lines else ""
+        seen = digest_of(lines)
         form = self.form(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
@@ -68,6 +77,8 @@ class Operation:
             except Refused as refusal:
                 show_refusal(form, refusal)
             else:
+                if isinstance(outcome, HttpResponse):
+                    return outcome
                 messages.success(request, outcome)
                 remains = admin.get_queryset(request).filter(pk=row.pk).exists()
                 return redirect(page_url(row) if remains else list_url(admin.model))

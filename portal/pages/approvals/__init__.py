@@ -1,0 +1,1 @@
+"""The pages on which members ask for things, and owners decide."""
