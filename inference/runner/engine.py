@@ -39,8 +39,8 @@ class Engine:
         self.address: Address = f"{self._folder}/engine.sock" if self._folder else (ports.HOST, self.port)
         try:
             variables = self._variables()
-            # A service may rely on TERM, and srun doesn't pass a signal mask on.
-            shielded = not (plan.service or plan.image)
+            # Users' programs may rely on TERM, and srun doesn't pass a signal mask on.
+            shielded = not (plan.service or plan.notebook or plan.image)
             self.child = Child(self._argv(variables), {**os.environ, **variables}, shielded)
         except Failure:
             self._remove_folder()
@@ -67,6 +67,8 @@ class Engine:
         if self.plan.service:
             variables.update(PORT=str(self.port), HOST=ports.HOST)
             variables["OPENAI_API_KEY"] = proof.gateway_key(self.secret)
+        if self.plan.notebook:
+            variables["JUPYTER_RUNTIME_DIR"] = self._folder  # where its kernels' sockets go
         return variables
 
     def _argv(self, variables: Dict[str, str]) -> List[str]:

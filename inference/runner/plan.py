@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     key_variable: str = ""  # where the engine looks for its API key
     weights: Optional[Weights] = None
     service: bool = False
+    notebook: bool = False
     image: str = ""
     mounts: Tuple[str, ...] = ()
     health_path: str = "/health"  # without one, listening counts as health

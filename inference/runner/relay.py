@@ -6,6 +6,7 @@ import hmac
 import resource
 import socket
 import threading
+import time
 from typing import Any, Optional, Set, Tuple, Union
 
 from inference.runner import proof
@@ -13,6 +14,7 @@ from inference.runner import proof
 HANDSHAKE_SECONDS = 5
 BACKLOG = 1024
 OPEN_FILES = 65536
+WRITING = (b"PUT /", b"POST /", b"PATCH /", b"DELETE /")
 
 Address = Union[Tuple[str, int], str]  # a host and a port, or a Unix socket
 
@@ -24,6 +26,7 @@ class Relay:
         self.secret = secret
         self.condition = proof.STARTING
         self.engine: Address = ""
+        self.written_at = 0.0  # when a request that changes something last began, by the monotonic clock
         self.talks: Set[Caller] = set()
         self.watches: Set[Caller] = set()
         self.loop = asyncio.new_event_loop()
@@ -104,6 +107,7 @@ class Caller(End):
 
     def data_received(self, data: bytes) -> None:
         if self.proven:
+            self._note(data)
             super().data_received(data)
             return
         self.heard += data
@@ -133,6 +137,10 @@ class Caller(End):
         else:
             self.transport.write(self.relay.condition.encode() + b"\n")
 
+    def _note(self, data: bytes) -> None:
+        if data.startswith(WRITING):
+            self.relay.written_at = time.monotonic()
+
     def _answer(self, line: bytes) -> None:
         answer = proof.answer(self.relay.secret, line)
         # Refused before the proof, so the gateway knows that no request has reached the engine.
@@ -154,6 +162,7 @@ class Caller(End):
             self.relay.watches.add(self)
             self.tell()
         else:
+            self._note(self.heard)
             self.transport.pause_reading()
             self.joining = self.relay.loop.create_task(self._join())
 

@@ -33,6 +33,7 @@ EAGER = timedelta(seconds=15)  # a small model is ready within this, and is look
 PAUSE_SECONDS = 0.25
 LOOK_SECONDS = 10
 UNREACHED = "It is running, but can't be reached at its node's address. The cluster may need a tunnel_host."
+NOTEBOOK_WAY = "notebook:"  # notebooks' tunnels share the connection, and their names begin with this
 COMING = (State.PENDING, State.STARTING)
 LIVE = (*COMING, State.READY, State.DRAINING)
 
@@ -140,7 +141,8 @@ def look(cluster: Cluster, *, only_new: bool = False) -> None:
             log.warning("The replica %s on %s can't be looked at: %s", replica, cluster, error)
         if before != (replica.state, replica.reason, replica.unwell_at):
             queues.wake_autoscaler()
-    slurm.close_ways(lambda name: name not in replicas or replicas[name].state == State.ENDED)
+    live = {name for name, replica in replicas.items() if replica.state != State.ENDED}
+    slurm.close_ways(lambda name: name not in live and not name.startswith(NOTEBOOK_WAY))
     if not only_new:
         inspect_folders(cluster, slurm)
 

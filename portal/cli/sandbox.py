@@ -88,7 +88,7 @@ def info(path: Path, as_json: bool) -> None:
 @dir_option
 @json_option
 def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
-    """Stop one PART: web, gateway, workers, postgres, redis or cluster:NAME."""
+    """Stop one PART: web, gateway, workers, hub, oidc, postgres, redis or cluster:NAME."""
     with _opened(path) as box:
         box.stop_part(part, kill)
     _show_part(part, False, as_json)
@@ -99,7 +99,7 @@ def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
 @dir_option
 @json_option
 def start(part: str, path: Path, as_json: bool) -> None:
-    """Start one PART again: web, gateway, workers, postgres, redis or cluster:NAME."""
+    """Start one PART again: web, gateway, workers, hub, oidc, postgres, redis or cluster:NAME."""
     with _opened(path) as box:
         box.start_part(part)
     _show_part(part, True, as_json)
@@ -138,6 +138,8 @@ def _describe(box: Sandbox) -> dict[str, Any]:
         "running": bool(running),
         "url": f"http://{HOST}:{stack.state.port}",
         "gateway_url": f"http://{HOST}:{stack.gateway_port}/v1",
+        "hub_url": stack.hub.url,
+        "oidc_url": stack.provider.issuer,
         "staff_token": stack.state.staff_token,
         "password": stack.state.password,
         "logins": [asdict(login) for login in stack.state.logins],
@@ -158,6 +160,7 @@ def _show(box: Sandbox, as_json: bool) -> None:
         return
     click.echo(f"\nMoorage is up at {facts['url']}")
     click.echo(f"Its OpenAI-compatible gateway is at {facts['gateway_url']}")
+    click.echo(f"Its JupyterHub is at {facts['hub_url']}, and its OIDC provider at {facts['oidc_url']}")
     click.echo(DOWNLOADS[facts["downloads"]["state"]].format(facts["downloads"]["detail"]))
     if stopped := [name for name, is_running in facts["parts"].items() if not is_running]:
         click.echo(f"Stopped parts: {', '.join(stopped)}")

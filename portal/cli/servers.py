@@ -1,9 +1,11 @@
 """The commands that load Django: Moorage's own processes, and Django's management commands."""
 
 import gc
+import importlib.util
 import os
 import socket
 import time
+from pathlib import Path
 
 import click
 
@@ -23,11 +25,15 @@ def _load_django() -> None:
     gc.freeze()
 
 
-def _without_cluster_secrets() -> None:
+def _refuse_cluster_secrets() -> None:
     if os.environ.get("MOORAGE_SECRETS_DIR"):
         raise click.ClickException(
             "Only site workers may hold cluster credentials. Unset MOORAGE_SECRETS_DIR."
         )
+
+
+def _without_cluster_secrets() -> None:
+    _refuse_cluster_secrets()
     _load_django()
 
 
@@ -78,6 +84,30 @@ def gateway(host: str, port: int) -> None:
         server.serve(app, host, port)
     except OSError as error:
         raise click.ClickException(f"The gateway can't listen on {host}:{port}: {error.strerror}") from None
+
+
+@serve.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8002, show_default=True, type=click.IntRange(1, 65535))
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="~/.local/share/moorage/hub",
+    show_default=True,
+    help="For JupyterHub's own database. Losing it loses no notebook.",
+)
+def hub(host: str, port: int, folder: Path) -> None:
+    """JupyterHub and its proxy. It reads MOORAGE_URL, MOORAGE_HUB_URL and MOORAGE_HUB_SECRET."""
+    _refuse_cluster_secrets()
+    if importlib.util.find_spec("jupyterhub") is None:
+        raise click.ClickException("JupyterHub is not installed. Install moorage[notebooks].")
+    from portal.notebooks.hub import application, options
+
+    try:
+        application.run(options.from_environment(host, port, folder.expanduser()))
+    except (options.Misconfigured, OSError) as error:
+        raise click.ClickException(f"The hub can't start: {error}") from None
 
 
 @serve.command()

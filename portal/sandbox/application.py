@@ -1,8 +1,11 @@
 """Moorage's own processes."""
 
+import hashlib
+import hmac
 import http.client
 import json
 import os
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +18,9 @@ from portal.sandbox.service import Service
 
 # Whatever the person's shell has set for another site, cluster or database must not reach the sandbox.
 NOT_INHERITED = ("MOORAGE_", "DJANGO_", "CELERY_", "SLURM", "SBATCH_", "SQUEUE_", "SACCT", "PG")
+
+# No slug holds an underscore, so this is neither a tenant's host nor under one.
+HUB_HOST = "notebooks_hub.localhost"
 
 SHORT_WAITS = {
     "MOORAGE_POLL_SECONDS": "1",
@@ -35,8 +41,24 @@ def settings(root: Path, port: int, secret_key: str, database_url: str, redis_ur
         "MOORAGE_ALLOWED_HOSTS": HOST,
         # django-environ drops the slash after the empty host, so an absolute path makes four.
         "MOORAGE_EMAIL_URL": f"filemail:///{root}/mail",
+        "MOORAGE_STAFF_MFA": "false",
         **SHORT_WAITS,
     }
+
+
+def hub_settings(port: int, secret_key: str) -> dict[str, str]:
+    """What the hub and Moorage both know."""
+    return {
+        "MOORAGE_HUB_URL": f"http://{HUB_HOST}:{port}",
+        "MOORAGE_HUB_SECRET": hmac.new(secret_key.encode(), b"hub", hashlib.sha256).hexdigest(),
+    }
+
+
+def notebook_command(root: Path) -> str:
+    """This Python's JupyterLab, which is kept away from the person's own Jupyter settings and history."""
+    folders = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "IPYTHONDIR": "ipython"}
+    variables = [f"{name}={root}/jupyter/{folder}" for name, folder in folders.items()]
+    return shlex.join(["env", *variables, sys.executable, "-P", "-m", "jupyterlab"])
 
 
 class Process(Service):
@@ -90,6 +112,16 @@ class Server(Process):
             return False
         finally:
             connection.close()
+
+
+class Hub(Process):
+    """JupyterHub, which is given no way to the database."""
+
+    def __init__(self, root: Path, port: int, web_port: int, shared: Mapping[str, str]) -> None:
+        self.url = shared["MOORAGE_HUB_URL"]
+        where = ["--host", HOST, "--port", str(port), "--dir", str(root / "hub")]
+        settings = {**shared, "MOORAGE_URL": f"http://{HOST}:{web_port}"}
+        super().__init__(root, "hub", ["portal.cli", "serve", "hub", *where], settings, [port])
 
 
 class SiteWorker(Process):

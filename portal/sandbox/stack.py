@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from portal.sandbox import application, fleet, ports
-from portal.sandbox.application import Process, Server, SiteWorker
+from portal.sandbox.application import Hub, Process, Server, SiteWorker
 from portal.sandbox.cluster import Cluster
 from portal.sandbox.errors import SandboxError
 from portal.sandbox.fetcher import Fetcher
@@ -17,6 +17,7 @@ from portal.sandbox.folder import Login, State
 from portal.sandbox.mariadb import MariaDB
 from portal.sandbox.munge import Munge
 from portal.sandbox.postgres import Postgres
+from portal.sandbox.provider import Provider
 from portal.sandbox.redis import Redis
 from portal.sandbox.service import Service, together
 from portal.sandbox.slurmdbd import Slurmdbd
@@ -44,6 +45,14 @@ class Stack:
             first += 1 + len(site.nodes)
 
         settings = application.settings(root, state.port, state.secret_key, self.postgres.url, self.redis.url)
+        # Their ports come last, so that a sandbox from before them keeps its others.
+        shared = application.hub_settings(first, state.secret_key)
+        self.hub = Hub(root, first, state.port, shared)
+        self.provider = Provider(root, first + 1)
+        settings |= shared | {
+            "MOORAGE_NOTEBOOK_COMMAND": application.notebook_command(root),
+            "MOORAGE_SANDBOX_ISSUER": self.provider.issuer,
+        }
         self.migrate = Process(root, "migrate", ["portal.cli", "manage", "migrate", "--noinput"], settings)
         self.seed = Process(root, "seed", ["portal.sandbox.seed"], settings)
         self.web = Server(root, "web", state.port, settings, [self.postgres, self.redis])
@@ -61,6 +70,8 @@ class Stack:
             "web": [self.web],
             "gateway": [self.gateway],
             "workers": self.workers,
+            "hub": [self.hub],
+            "oidc": [self.provider],
             "postgres": [self.postgres],
             "redis": [self.redis],
             **{f"cluster:{cluster.name}": [cluster.controller, cluster.nodes] for cluster in self.clusters},
@@ -96,7 +107,9 @@ class Stack:
     def start(self, say: Say) -> tuple[Login, ...]:
         self.fetcher.write_programs()
         say("Starting PostgreSQL, Redis, MariaDB and Slurm")
-        together([lambda: self._start_slurm(say), lambda: self._start_database(say), self.redis.start])
+        # The hub and the provider need nothing else, so they load while Slurm's daemons wait for each other.
+        unreliant = [self.redis.start, self.hub.start, self.provider.start]
+        together([lambda: self._start_slurm(say), lambda: self._start_database(say), *unreliant])
         say("Starting Moorage's web server, gateway and workers")
         together(service.start for service in [self.web, self.gateway, *self.workers])
         say("Waiting for the clusters to take on the site's policy")
@@ -115,6 +128,7 @@ class Stack:
 
     def stop(self) -> None:
         own = [self.migrate, self.seed, self.fetcher, self.web, self.gateway, *self.workers]
+        own += [self.hub, self.provider]
         stages: list[list[Callable[[], None]]] = [
             [service.stop for service in own],
             [self.postgres.stop, self.redis.stop, *(cluster.shut_down for cluster in self.clusters)],

@@ -1,0 +1,1 @@
+"""JupyterHub, with Moorage's authenticator, spawner and proxy. It imports no Django."""

@@ -1,0 +1,1 @@
+"""Choosing, waiting for, opening and stopping one's notebook."""

@@ -1,0 +1,24 @@
+"""A person at JupyterLab, in Chromium."""
+
+from playwright.sync_api import expect
+
+
+def open_from_the_portal(page):
+    page.get_by_role("link", name="Open JupyterLab").click()
+    expect(page.locator("#jp-main-dock-panel")).to_be_visible()
+
+
+def new_notebook(page):
+    page.locator('.jp-LauncherCard[data-category="Notebook"]').first.click()
+    expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+
+
+def run_cell(page, code):
+    """Returns what it printed."""
+    cells = page.locator(".jp-CodeCell")
+    cell = cells.nth(cells.count() - 1)
+    cell.locator(".cm-content").fill(code)
+    cell.locator(".cm-content").press("Shift+Enter")
+    output = cell.locator(".jp-OutputArea-output")
+    expect(output).not_to_be_empty()
+    return output.inner_text().strip()
