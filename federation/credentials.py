@@ -1,5 +1,6 @@
 """Turning a cluster's row into a driver. This works only in a process that holds the cluster's secret."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from django.conf import settings
@@ -10,6 +11,12 @@ from federation.slurm.driver import Slurm
 from federation.slurm.errors import Unreachable
 from federation.slurm.shell import LocalShell
 from federation.slurm.ssh import SshShell
+from tenants.models import User
+
+
+def _uids(names: Collection[str]) -> dict[str, int]:
+    known = User.objects.filter(unix_name__in=names).values_list("unix_name", "unix_uid")
+    return {name: uid for name, uid in known if uid is not None}
 
 
 def connect(cluster: Cluster) -> Slurm:
@@ -21,4 +28,4 @@ def connect(cluster: Cluster) -> Slurm:
     except (OSError, ValueError) as error:
         raise Unreachable(f"The access file {path} can't be used: {error}") from error
     shell = SshShell(access) if access.ssh_host else LocalShell(access)
-    return Slurm(cluster.name, access, shell, timeout=settings.SLURM_TIMEOUT)
+    return Slurm(cluster.name, access, shell, timeout=settings.SLURM_TIMEOUT, uids=_uids)

@@ -19,8 +19,11 @@ INSPECT_POLICY = "scheduling.inspect_policy"
 MEASURE_LINKS = "scheduling.measure_links"
 PLACE = "scheduling.place"
 READ_OUTPUT = "scheduling.read_output"
+RUN_FILE_ERRAND = "scheduling.run_file_errand"
 SEND_MAIL = "scheduling.send_mail"
+TEND_FOLDERS = "scheduling.tend_folders"
 TICK = "scheduling.tick"
+TICK_FILES = "scheduling.tick_files"
 WATCH_CLUSTER = "scheduling.watch_cluster"
 
 

@@ -79,7 +79,7 @@ def _warn(folder: ProjectFolder) -> None:
         in_charge.values_list("user__email", flat=True),
         f"{project.slug} is over its storage quota on {folder.volume}",
         f"{folder.path} holds {in_units(folder.used_bytes)}, and its quota is {folder.quota_gb:,} GB.\n\n"
-        "Uploads to it are refused until files are deleted or the quota is raised. Nothing is deleted for you.",
+        "Uploads to it are refused until you delete files or the quota is raised. No file is lost.",
         link=f"{project.tenant.portal_url}/projects/{project.slug}/",
         button="See the project",
     )

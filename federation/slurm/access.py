@@ -18,6 +18,7 @@ class Access:
     path: str = "/usr/local/bin:/usr/bin:/bin"
     wrapper: str = "/usr/local/libexec/moorage-as-user"
     shared_user: str = ""  # runs everyone's jobs as the site worker's own user, with no sudo
+    provision_rules: str = ""  # a file on the cluster, within which root makes accounts, groups and folders
     login_environment: bool = True  # gives jobs what a login shell sets up, such as `module`
     weights_root: str = ""  # holds each Unix account's cache of models' weights; by default, work_root does
     weights_gb: int = 500  # for each account
@@ -32,6 +33,8 @@ class Access:
     def __post_init__(self) -> None:
         if self.weights_gb < 1:
             raise ValueError("weights_gb must be 1 or more")
+        if self.provision_rules and (self.shared_user or not self.provision_rules.startswith("/")):
+            raise ValueError("provision_rules must be an absolute path, and can't go with shared_user")
         if self.tunnel_host and not (self.ssh_host and ADDRESS.fullmatch(self.tunnel_host)):
             raise ValueError("tunnel_host needs ssh_host, and must be a host's name or address, with no port")
         if self.ssh_host and not self.ssh_key:

@@ -3,12 +3,14 @@
 
 Install it, owned by root, as /usr/local/libexec/moorage-as-user. It reads one JSON request on standard
 input and prints one JSON line for each result. It needs only Python 3.6 and its standard library.
+Files, folders and accounts are the work of its parts, as_user_*.py, if they are installed beside it.
 """
 
 import base64
 import json
 import os
 import pwd
+import runpy
 import stat
 import subprocess
 import sys
@@ -166,15 +168,40 @@ def read_log(request: Json) -> Json:
     return {"offset": offset, "size": size, "data": base64.b64encode(data).decode()}
 
 
+def part(name: str) -> Any:
+    path = os.path.join(os.path.dirname(os.path.realpath(__file__)), f"as_user_{name}.py")
+    if not os.path.exists(path):
+        sys.exit(f"moorage-as-user: unknown action, without {path}")
+    return runpy.run_path(path)["answer"]
+
+
+def provide(rules_file: str) -> None:
+    """All that it does as root. The sudo rule names the file of rules, so that the caller can't choose it."""
+    with open(rules_file) as file:
+        found = os.fstat(file.fileno())
+        if os.getuid() or found.st_uid or found.st_mode & 0o022:
+            sys.exit("moorage-as-user: provide takes root, and rules that only root can write")
+        rules = json.load(file)
+    request = json.loads(sys.stdin.buffer.read().decode())
+    if request["action"] not in ("accounts", "folders"):
+        sys.exit("moorage-as-user: refusing to do that as root")
+    print(json.dumps(part(request["action"])(request, rules)))
+
+
 def main() -> None:
-    uid = os.getuid()
-    if "SUDO_USER" in os.environ and (uid < FIRST_PERSON_UID or uid == NOBODY_UID):
+    if len(sys.argv) == 3 and sys.argv[1] == "provide":
+        provide(sys.argv[2])
+        return
+    uid, through_sudo = os.getuid(), "SUDO_USER" in os.environ
+    if through_sudo and (uid < FIRST_PERSON_UID or uid == NOBODY_UID):
         sys.exit("moorage-as-user: refusing to act as root or a system account")
     request = json.loads(sys.stdin.buffer.read().decode())
     if request["action"] == "submit":
         submit_all(request)
     elif request["action"] == "read":
         print(json.dumps(read_log(request)))
+    elif request["action"] == "files" or (request["action"] == "folders" and not through_sudo):
+        print(json.dumps(part(request["action"])(request)))
     else:
         sys.exit("moorage-as-user: unknown action")
 

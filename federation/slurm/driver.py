@@ -1,18 +1,14 @@
 """Slurm's commands, for every release from 22.05 on."""
 
 import base64
-import json
 import re
 import secrets
-import sys
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 from federation.slurm.access import ADDRESS, Access
-from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable, Unreadable
+from federation.slurm.errors import Rejected, SlurmError, Unreachable, Unreadable
 from federation.slurm.latency import PROBE, RoundTrip, probe_request, read_round_trips
 from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read_outcome, wrapper_job
 from federation.slurm.logs import OUT_OF_MEMORY, LogPiece
@@ -36,19 +32,21 @@ from federation.slurm.records import Counters, Job, Node, Policy
 from federation.slurm.shell import Reply, Shell, slurm_environment
 from federation.slurm.ssh import SshShell
 from federation.slurm.survey import Survey, missing_settings
+from federation.slurm.wrapper import WRAPPER_SOURCE as WRAPPER_SOURCE
+from federation.slurm.wrapper import Uids, Wrapper
 
-WRAPPER_SOURCE = Path(__file__).with_name("as_user.py")
-FIRST_PERSON_UID = 1000
-NOBODY_UID = 65534
 IDS_A_CALL = 2000
 
 
 class Slurm:
-    def __init__(self, name: str, access: Access, shell: Shell, *, timeout: float) -> None:
+    def __init__(
+        self, name: str, access: Access, shell: Shell, *, timeout: float, uids: Uids = lambda names: {}
+    ) -> None:
         self.name = name
         self.access = access
         self._shell = shell
         self._timeout = timeout
+        self.wrapper = Wrapper(name, access, shell, timeout, uids)
 
     def _run(self, *argv: str, stdin: str = "") -> Reply:
         return self._shell.run(argv, stdin=stdin, timeout=self._timeout)
@@ -160,36 +158,6 @@ class Slurm:
         if reply.status and "pending" not in why.lower():
             raise (Unreachable if NO_ANSWER.search(why) else Rejected)(f"scontrol: {why}")
 
-    def people(self, unix_names: Collection[str]) -> frozenset[str]:
-        """Those of the names that have an account on the cluster, other than root's or a system account."""
-        if self.access.shared_user or not unix_names:
-            return frozenset(unix_names) & {self.access.shared_user}
-        reply = self._run("getent", "passwd", "--", *unix_names)
-        if reply.status not in (0, 2):  # 2 says that some were not found
-            raise Unreachable(f"getent: {complaint(reply.errors)}")
-        entries = (line.split(":") for line in reply.output.splitlines())
-        return frozenset(e[0] for e in entries if FIRST_PERSON_UID <= int(e[2]) != NOBODY_UID)
-
-    def _as_user(self, user: str, request: dict[str, object], timeout: float) -> list[dict[str, Any]]:
-        argv: tuple[str, ...]
-        if self.access.shared_user and self.access.ssh_host:
-            argv = (self.access.wrapper,)
-        elif self.access.shared_user:
-            argv = (sys.executable, "-I", "-S", str(WRAPPER_SOURCE))
-        elif user in self.people([user]):
-            argv = ("sudo", "--non-interactive", f"--user={user}", "--", self.access.wrapper)
-        else:
-            raise NotReady(f"{self.name} has no person's Unix account named {user}")
-        reply = self._shell.run(argv, stdin=json.dumps(request), timeout=timeout)
-        if reply.status and not reply.output and reply.errors.startswith(("sudo:", "Sorry,")):
-            raise NotReady(f"Moorage may not act as {user} on {self.name}: {complaint(reply.errors)}")
-        if not reply.output:
-            raise Unreachable(f"The wrapper failed: {complaint(reply.errors)}")
-        try:
-            return [json.loads(line) for line in reply.output.splitlines()]
-        except ValueError as error:
-            raise Unreadable("The wrapper's answer was cut short") from error
-
     def submit(self, user: str, launches: Sequence[Launch]) -> list[Launched | SlurmError]:
         """One outcome for each launch. After an Unreachable, look for the tag before sending it again."""
         request: dict[str, object] = {
@@ -200,7 +168,7 @@ class Slurm:
             "timeout": self._timeout,
         }
         try:
-            results = self._as_user(user, request, 2 * self._timeout + len(launches))
+            results = self.wrapper.as_user(user, request, 2 * self._timeout + len(launches))
         except SlurmError as error:
             return [error] * len(launches)
         unanswered = [Unreachable("sbatch gave no answer in time")] * (len(launches) - len(results))
@@ -209,7 +177,7 @@ class Slurm:
     def read_log(self, user: str, path: str, offset: int, limit: int) -> LogPiece:
         """A negative offset counts from the end. A file that isn't there yet is empty."""
         request = {"action": "read", "path": path, "offset": offset, "limit": limit}
-        (result,) = self._as_user(user, request, self._timeout)
+        (result,) = self.wrapper.as_user(user, request, self._timeout)
         if "os_error" in result:
             raise Rejected(f"{path}: {result['os_error']}")
         return LogPiece(base64.b64decode(result["data"]), result["offset"], result["size"])

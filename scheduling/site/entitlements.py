@@ -13,6 +13,7 @@ from scheduling.policy.weights import UNITS_PER_GPU
 from scheduling.reading.caps import Cap, Caps, SlotKey
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.terms import commitments_in_force
+from scheduling.site.accounts import why_nameless
 from tenants import slurm_names
 from tenants.models import Membership, Project, Tenant
 from tenants.models.projects import SUBMITTING_ROLES
@@ -33,15 +34,15 @@ def _unix_users(cluster: Cluster, slurm: Slurm) -> tuple[dict[int, set[str]], di
         (project, email, slurm.access.shared_user or unix_name)
         for project, email, unix_name in memberships.values_list("project", "user__email", "user__unix_name")
     ]
-    present = slurm.people({name for _, _, name in members if name})
+    present, wrong = slurm.wrapper.people({name for _, _, name in members if name})
     users, waiting = defaultdict(set), {}
     for project, email, name in members:
         if name in present:
             users[project].add(name)
         elif name:
-            waiting[email] = f"Waiting for the Unix account {name} to exist on {cluster}."
+            waiting[email] = wrong.get(name, f"Waiting for the Unix account {name} to exist on {cluster}.")
         else:
-            waiting[email] = f"Waiting for staff to give {email} a Unix name."
+            waiting[email] = why_nameless(email)
     return users, waiting
 
 
@@ -113,7 +114,8 @@ def entitlements_on(
             u for u in working[project.pk] - users[project.pk] if (project.slurm_account, u) in associated
         }
         resident = (regions := project.allowed_regions) is None or cluster.region in regions
-        access = ProjectAccess(project.slug, frozenset(users[project.pk]), frozenset(leaving), resident)
+        is_open = resident and not project.expired_by(now)
+        access = ProjectAccess(project.slug, frozenset(users[project.pk]), frozenset(leaving), is_open)
         projects[project.tenant_id].append(access)
     tenants = [
         tenant

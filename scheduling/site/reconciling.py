@@ -20,6 +20,7 @@ from scheduling.actions.sharing import share_out
 from scheduling.models import ClusterPolicy
 from scheduling.policy.wanted import Machine, wanted_policy
 from scheduling.reading.terms import tier_times
+from scheduling.site.accounts import account_steps
 from scheduling.site.bookings import bookings_on, record_bookings, site_windows
 from scheduling.site.confirming import confirm_shares
 from scheduling.site.entitlements import entitlements_on
@@ -72,9 +73,11 @@ def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
     if cluster.membership == Cluster.Membership.LEAVING:
         wanted = Policy()
     digest = hashlib.sha256(json.dumps(asdict(wanted), default=_plain, sort_keys=True).encode()).hexdigest()
-    steps = plan(cluster.name, wanted, found, slurm.access.partitions_file)
+    accounts, uncreated = account_steps(cluster, slurm)
+    steps = plan(cluster.name, wanted, found, slurm.access.partitions_file) + accounts
     agreed = {} if steps else {"digest": digest, "agreed_at": timezone.now()}
-    seen = {"waiting": entitled.waiting, "site_windows": site_windows(current)}
+    waiting = {email: uncreated.get(email, why) for email, why in entitled.waiting.items()}
+    seen = {"waiting": waiting, "site_windows": site_windows(current)}
     ClusterPolicy.objects.update_or_create(cluster=cluster, defaults=seen | agreed)
     record_bookings(cluster, current, now)
     return Comparison(steps, digest)

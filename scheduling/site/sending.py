@@ -203,6 +203,7 @@ def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) 
         for user, jobs in by_user.items()
         for n in range(0, len(jobs), JOBS_A_CALL)
     ]
+    slurm.wrapper.expect(by_user)
     silence: list[Unreachable] = []
 
     def send(call: tuple[str, list[tuple[Attempt, Launch]]]) -> dict[int, Launched | SlurmError]:

@@ -5,7 +5,7 @@ from tenants.actions import audit
 from tenants.actions.tenants import announce
 from tenants.errors import Conflict, Refused, validate_fields
 from tenants.locks import lock_until_commit
-from tenants.models import User
+from tenants.models import Tenant, User
 
 
 def ensure_user(email: str) -> User:
@@ -26,6 +26,19 @@ def create_user(actor: Actor, email: str) -> User:
     return user
 
 
+def _set_uid(user: User, uid: int | None) -> dict[str, list[str]]:
+    if uid == user.unix_uid:
+        return {}
+    if uid is not None:
+        if not (user.unix_name and 1000 <= uid < 2**31):
+            raise Refused("A person's uid is 1000 or more, and goes with a Unix name.", "unix_uid")
+        lock_until_commit("Unix names")
+        if holder := User.objects.filter(unix_uid=uid).first():
+            raise Conflict(f"The uid {uid} already belongs to {holder}.", "unix_uid")
+    before, user.unix_uid = user.unix_uid, uid
+    return {"unix_uid": [str(before), str(uid)]}
+
+
 @transaction.atomic
 def update_user(
     actor: Actor,
@@ -33,10 +46,14 @@ def update_user(
     *,
     name: str | None = None,
     unix_name: str | None = None,
+    unix_uid: int | None = None,
     active: bool | None = None,
     staff: bool | None = None,
 ) -> list[str]:
-    """Returns the fields that changed. Only staff may say whose Unix account is whose."""
+    """Returns the fields that changed. Only staff may say whose Unix account is whose.
+
+    A uid of 0 clears it, and so does a new Unix name that comes without one.
+    """
     actor.require_staff()
     if user == actor.user and False in (active, staff):
         raise Refused("You can't lock yourself out. Ask another member of staff.")
@@ -47,9 +64,16 @@ def update_user(
         lock_until_commit("Unix names")
         if holder := User.objects.filter(unix_name=unix_name).exclude(pk=user.pk).first():
             raise Conflict(f"The Unix account {unix_name} already belongs to {holder}.", "unix_name")
+    if unix_uid is not None or "unix_name" in changed:
+        changed |= _set_uid(user, unix_uid or None)
+    if user.unix_managed and changed.keys() & {"unix_name", "unix_uid"}:
+        changed |= audit.assign(user, {"unix_managed": False})
     if changed:
         user.save(update_fields=list(changed))
         audit.record(actor, "user.update", user, None, **changed)
-    if changed.keys() & {"unix_name", "is_active"}:
+    if changed.keys() & {"unix_name", "unix_uid", "is_active"}:
         announce(actor, None, f"The account of {user} changed")
+    if "is_active" in changed and not user.is_active:
+        for tenant in Tenant.objects.filter(memberships__user=user).distinct():
+            announce(actor, tenant, f"The account of {user} was deactivated")  # which closes their sockets
     return list(changed)

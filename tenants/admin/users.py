@@ -9,7 +9,7 @@ from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, link, page_url, table, time_column
 from tenants.models import User
 
-EDITABLE = ["name", "unix_name", "is_active", "is_superuser"]
+EDITABLE = ["name", "unix_name", "unix_uid", "is_active", "is_superuser"]
 
 
 class UserForm(ActionForm):
@@ -26,6 +26,7 @@ def _set_details(actor: Actor, user: User, values: dict[str, Any]) -> None:
         user,
         name=values.get("name"),
         unix_name=values.get("unix_name"),
+        unix_uid=(values["unix_uid"] or 0) if "unix_uid" in values else None,
         active=values.get("is_active"),
         staff=values.get("is_superuser"),
     )
@@ -38,9 +39,9 @@ class UserAdmin(ActionAdmin):
     list_filter = ["is_active", "is_superuser"]
     search_fields = ["email", "name", "unix_name"]
     add_fieldsets = [(None, {"fields": ["email", *EDITABLE]})]
-    fields = ["email", *EDITABLE, "signed_in", "created", "roles"]
+    fields = ["email", *EDITABLE, "unix_managed", "signed_in", "created", "roles"]
     fixed_fields = ["email"]
-    readonly_fields = ["signed_in", "created", "roles"]
+    readonly_fields = ["unix_managed", "signed_in", "created", "roles"]
 
     signed_in = time_column("last_login", "last signed in")
     created = time_column("created_at", "created")

@@ -21,6 +21,14 @@ def new_key(path: Path) -> str:
     return path.with_suffix(".pub").read_text()
 
 
+def install_wrapper(folder: Path) -> Path:
+    for part in WRAPPER_SOURCE.parent.glob("as_user_*.py"):
+        shutil.copy(part, folder)
+    wrapper = shutil.copy(WRAPPER_SOURCE, folder / "moorage-as-user")
+    wrapper.chmod(0o755)
+    return wrapper
+
+
 @dataclass
 class Sshd:
     access: dict  # the keys of an access file that lead here
@@ -36,14 +44,13 @@ def _listening(port):
 
 
 @contextmanager
-def running_sshd():
+def running_sshd(**changes):
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # its service would, and none was started
     with stack.open_folder() as folder:
         port, host_key = stack.free_ports(), new_key(folder / "host")
         new_key(folder / "client")
-        wrapper = shutil.copy(WRAPPER_SOURCE, folder / "moorage-as-user")
-        wrapper.chmod(0o755)
+        wrapper = install_wrapper(folder)
         settings = {
             "ListenAddress": f"127.0.0.1:{port}",
             "HostKey": folder / "host",
@@ -56,7 +63,7 @@ def running_sshd():
             "ForceCommand": 'echo Welcome; echo "Disk is 91% full" >&2; eval "$SSH_ORIGINAL_COMMAND"',
             # The present user's own start-up files could do anything, and slowly.
             "SetEnv": f"HOME={folder}",
-        }
+        } | changes
         (folder / "config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
         command = ["/usr/sbin/sshd", "-D", "-f", folder / "config", "-E", folder / "log"]
         with subprocess.Popen(command) as daemon:
