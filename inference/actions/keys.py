@@ -156,8 +156,8 @@ def revoke_key(actor: Actor, key: Key) -> None:
 
 
 @transaction.atomic
-def revoke_orphaned_keys() -> None:
+def revoke_orphaned_keys(tenant: Tenant | None = None) -> None:
     """The gateways already refuse them. This keeps them from coming back with a new role."""
-    keys = unexpired_keys()
+    keys = unexpired_keys().filter(project__tenant=tenant) if tenant else unexpired_keys()
     for key in keys.exclude(pk__in=keys.filter(entitled())).select_related("project__tenant"):
         _revoke(DEPARTURE, key)

@@ -9,6 +9,7 @@ from portal.sitefile.budgets import apply_budgets
 from portal.sitefile.contracts import Unsigned, read_terms
 from portal.sitefile.document import Fields, Value, listed, text_of
 from portal.sitefile.people import apply_institutions, apply_members
+from portal.sitefile.providers import apply_providers
 from portal.sitefile.quotas import apply_quotas
 from tenants.access import Actor
 from tenants.actions.projects import create_project, update_project
@@ -16,7 +17,17 @@ from tenants.actions.regions import NoRegionLeft, clean_regions, set_regions
 from tenants.actions.tenants import create_tenant, update_tenant
 from tenants.models import Project, Tenant
 
-TENANT_KEYS = ("name", "brand", "regions", "members", "institutions", "contracts", "projects", "quotas")
+TENANT_KEYS = (
+    "name",
+    "brand",
+    "regions",
+    "members",
+    "institutions",
+    "contracts",
+    "projects",
+    "quotas",
+    "providers",
+)
 PROJECT_KEYS = ("name", "description", "regions", "members", "quotas", "token_budgets")
 
 
@@ -52,6 +63,7 @@ def apply_tenant(actor: Actor, item: Value, applied: Applied) -> list[Unsigned]:
     for entry in listed(fields, "projects", "slug"):
         with entry.blamed():
             places[_apply_project(actor, entry, tenant, applied)] = entry.entries()
+    apply_providers(actor, fields, tenant, applied)
     regions = {place: keys["regions"] for place, keys in places.items() if "regions" in keys}
     _apply_regions(actor, tenant, regions, applied)
     return contracts

@@ -6,7 +6,7 @@ from tenants.actions import audit
 from tenants.actions.tenants import announce, lock_tenant
 from tenants.actions.users import ensure_user
 from tenants.errors import Conflict, NotFound
-from tenants.models import Affiliation, Institution, Tenant
+from tenants.models import Affiliation, Institution, Tenant, User
 
 
 def visible_institutions(actor: Actor) -> QuerySet[Institution]:
@@ -53,16 +53,38 @@ def affiliate(actor: Actor, institution: Institution, email: str) -> bool:
     actor.require("manage_tenant", tenant)
     user = ensure_user(email)
     held = Affiliation.objects.filter(tenant=tenant, user=user)
-    if held.filter(institution=institution).exists():
+    if held.filter(institution=institution, claimed=False).exists():
         return False
     lock_tenant(tenant)
-    affiliation = held.first() or Affiliation(tenant=tenant, user=user)
-    left = {"left": affiliation.institution.slug} if affiliation.pk else {}
-    affiliation.institution = institution
-    affiliation.save()
-    audit.record(actor, "affiliation.set", affiliation, tenant, **left)
-    announce(actor, tenant, f"{user} now belongs to {institution}")
+    _join(actor, held.first() or Affiliation(tenant=tenant, user=user), institution, claimed=False)
     return True
+
+
+def _join(actor: Actor, affiliation: Affiliation, institution: Institution, *, claimed: bool) -> None:
+    moved = affiliation.pk and affiliation.institution != institution
+    left = {"left": affiliation.institution.slug} if moved else {}
+    affiliation.institution, affiliation.claimed = institution, claimed
+    affiliation.save()
+    audit.record(actor, "affiliation.set", affiliation, institution.tenant, **left)
+    announce(actor, institution.tenant, f"{affiliation.user} now belongs to {institution}")
+
+
+def _leave(actor: Actor, affiliation: Affiliation) -> None:
+    institution = affiliation.institution
+    audit.record(actor, "affiliation.remove", affiliation, institution.tenant)
+    announce(actor, institution.tenant, f"{affiliation.user} no longer belongs to {institution}")
+    affiliation.delete()
+
+
+def follow_claimed_institution(actor: Actor, tenant: Tenant, user: User, named: Institution | None) -> None:
+    """One that was set by hand stays. The caller holds the tenant's lock."""
+    held = Affiliation.objects.filter(tenant=tenant, user=user).first()
+    if held and (not held.claimed or held.institution == named):
+        return
+    if named:
+        _join(actor, held or Affiliation(tenant=tenant, user=user), named, claimed=True)
+    elif held:
+        _leave(actor, held)
 
 
 @transaction.atomic
@@ -74,6 +96,4 @@ def disaffiliate(actor: Actor, institution: Institution, email: str) -> None:
     affiliation = Affiliation.objects.filter(institution=institution, user__email=email.lower()).first()
     if affiliation is None:
         raise NotFound(f"{email} doesn't belong to {institution.slug}.")
-    audit.record(actor, "affiliation.remove", affiliation, tenant)
-    announce(actor, tenant, f"{affiliation.user} no longer belongs to {institution}")
-    affiliation.delete()
+    _leave(actor, affiliation)

@@ -1,4 +1,8 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
 from tenants.access import Actor
@@ -7,29 +11,73 @@ from tenants.actions.roles import role_group
 from tenants.actions.tenants import announce, lock_tenant
 from tenants.actions.users import ensure_user
 from tenants.errors import Conflict, NotFound, Refused
-from tenants.models import Membership, Project, Role, Tenant, Token
+from tenants.identity.doubt import question_identities
+from tenants.models import Membership, Project, Role, Tenant, Token, User
+from tenants.models.identities import ClaimedRole, Identity
 from tenants.models.projects import PROJECT_ROLES, TENANT_ROLES
+from tenants.models.ssh_keys import SshKey
 from tenants.models.users import SERVING_EMAIL
 
 
+def _parts(place: Tenant | Project) -> tuple[Tenant, Project | None]:
+    return (place.tenant, place) if isinstance(place, Project) else (place, None)
+
+
 def _authorise(actor: Actor, place: Tenant | Project) -> tuple[Tenant, Project | None]:
-    if isinstance(place, Project):
-        actor.require("manage_project", place)
-        return place.tenant, place
-    actor.require("manage_tenant", place)
-    return place, None
+    actor.require("manage_project" if isinstance(place, Project) else "manage_tenant", place)
+    return _parts(place)
 
 
-def _keep_an_owner(actor: Actor, membership: Membership) -> None:
-    if membership.role != Role.OWNER or actor.is_staff:
-        return
-    if Membership.objects.filter(tenant=membership.tenant, role=Role.OWNER).count() == 1:
+@contextmanager
+def keep_an_owner(actor: Actor, tenant: Tenant) -> Iterator[None]:
+    """Only staff may leave a tenant without one. Use it inside a transaction, which the refusal undoes."""
+    owners = Membership.objects.filter(tenant=tenant, role=Role.OWNER)
+    had_one = not actor.is_staff and owners.exists()
+    yield
+    if had_one and not owners.exists():
         raise Conflict("The tenant would have no owner left. Make someone else an owner first.")
+
+
+def write_role(actor: Actor, place: Tenant | Project, user: User, role: str) -> None:
+    """An empty role removes theirs. The caller has the right to, and holds the tenant's lock."""
+    tenant, project = _parts(place)
+    held = Membership.objects.filter(tenant=tenant, project=project, user=user).first()
+    if role == (held.role if held else ""):
+        return
+    if held:
+        user.groups.remove(role_group(place, held.role))
+    membership = held or Membership()
+    membership.tenant, membership.project, membership.user = tenant, project, user
+    if role:
+        membership.role = role
+        membership.save()
+        user.groups.add(role_group(place, role))
+        audit.record(actor, "member.set", membership, tenant)
+        announce(actor, tenant, f"A role was given: {membership}")
+        question_identities(user, tenant)
+    else:
+        audit.record(actor, "member.remove", membership, tenant)
+        membership.delete()
+        announce(actor, tenant, f"A role was taken away: {membership}")
+
+
+def end_credentials(tenant: Tenant, user: User) -> None:
+    Token.objects.filter(tenant=tenant, user=user, revoked_at=None).update(revoked_at=timezone.now())
+    SshKey.objects.filter(tenant=tenant, user=user).delete()
+
+
+def end_access(tenant: Tenant, user: User) -> None:
+    """For someone with no role left, so that a new role brings none of it back."""
+    end_credentials(tenant, user)
+    Identity.objects.filter(provider__tenant=tenant, user=user).update(epoch=F("epoch") + 1)
 
 
 @transaction.atomic
 def set_role(actor: Actor, place: Tenant | Project, email: str, role: str) -> bool:
-    """Give someone a role in a tenant or a project. Returns whether anything changed."""
+    """Give someone a role in a tenant or a project. Returns whether their role changed.
+
+    It outlasts whatever a provider's claims give them there.
+    """
     tenant, project = _authorise(actor, place)
     roles = PROJECT_ROLES if project else TENANT_ROLES
     if role not in roles:
@@ -37,39 +85,35 @@ def set_role(actor: Actor, place: Tenant | Project, email: str, role: str) -> bo
             f"{role!r} is not a role in a {place._meta.model_name}. Use one of: {', '.join(roles)}."
         )
     user = ensure_user(email)
-    held = Membership.objects.filter(tenant=tenant, project=project, user=user)
-    if held.filter(role=role).exists():
+    claimed = ClaimedRole.objects.filter(tenant=tenant, project=project, user=user).exclude(by_hand=role)
+    same = Membership.objects.filter(tenant=tenant, project=project, user=user, role=role).exists()
+    if same and not claimed.exists():
         return False
     lock_tenant(tenant)
-    membership = held.first() or Membership(tenant=tenant, project=project, user=user)
-    if membership.pk:
-        _keep_an_owner(actor, membership)
-        user.groups.remove(role_group(place, membership.role))
-    membership.role = role
-    membership.save()
-    user.groups.add(role_group(place, role))
-    audit.record(actor, "member.set", membership, tenant)
-    announce(actor, tenant, f"A role was given: {membership}")
-    return True
+    claimed.update(by_hand=role)
+    with keep_an_owner(actor, tenant):
+        write_role(actor, place, user, role)
+    return not same
 
 
 @transaction.atomic
 def remove_member(actor: Actor, place: Tenant | Project, email: str) -> None:
-    """Their waiting work is cancelled and their running work finishes. Tokens go with their last role."""
+    """Their waiting work is cancelled and their running work finishes. Tokens go with their last role.
+
+    A role that claims gave stays removed until the claims give another there.
+    """
     tenant, project = _authorise(actor, place)
     lock_tenant(tenant)
     membership = Membership.objects.filter(tenant=tenant, project=project, user__email=email.lower()).first()
     if membership is None:
         raise NotFound(f"{email} has no role in {place.slug}.")
-    if membership.user.email == SERVING_EMAIL and not actor.is_staff:
+    user = membership.user
+    if user.email == SERVING_EMAIL and not actor.is_staff:
         raise Conflict(
             "The models that staff run for this project run as that user. It leaves with the last."
         )
-    _keep_an_owner(actor, membership)
-    user = membership.user
-    user.groups.remove(role_group(place, membership.role))
-    audit.record(actor, "member.remove", membership, tenant)
-    announce(actor, tenant, f"A role was taken away: {membership}")
-    membership.delete()
+    ClaimedRole.objects.filter(tenant=tenant, project=project, user=user).update(by_hand="")
+    with keep_an_owner(actor, tenant):
+        write_role(actor, place, user, "")
     if not Membership.objects.filter(tenant=tenant, user=user).exists():
-        Token.objects.filter(tenant=tenant, user=user, revoked_at=None).update(revoked_at=timezone.now())
+        end_access(tenant, user)

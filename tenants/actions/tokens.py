@@ -10,6 +10,7 @@ from django_scopes import scopes_disabled
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Forbidden, NotFound, Refused, validate_fields
+from tenants.identity.doubt import doubted
 from tenants.models import Tenant, Token, User
 
 DEFAULT_DAYS = 90
@@ -70,7 +71,7 @@ def revoke_token(actor: Actor, token: Token) -> None:
 @scopes_disabled()
 def actor_for_token(secret: str) -> Actor | None:
     """Who holds this token, if it is still good. Its tenant isn't known until it is found."""
-    token = Token.objects.select_related("user", "tenant").filter(digest=_digest(secret)).first()
+    token = Token.objects.select_related("user", "tenant").filter(~doubted(), digest=_digest(secret)).first()
     if token is None or not token.usable:
         return None
     now = timezone.now()

@@ -29,6 +29,9 @@ class Affiliation(models.Model):
     tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="+")
     institution = models.ForeignKey(Institution, models.CASCADE, related_name="affiliations")
     user = models.ForeignKey(User, models.PROTECT, related_name="+")
+    claimed = models.BooleanField(
+        default=False, db_default=False, help_text="It came from a provider's claims, and follows them."
+    )
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
 

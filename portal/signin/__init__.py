@@ -1,0 +1,1 @@
+"""Signing in through a tenant's OpenID Connect providers."""
