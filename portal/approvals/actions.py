@@ -1,4 +1,4 @@
-"""Asking, and deciding. One lock for each tenant puts these in order, so that each request is settled once."""
+"""Asking, and deciding. A lock for each tenant puts these in order, so each request is settled once."""
 
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -160,7 +160,7 @@ def _require_decider(actor: Actor, approval: Approval) -> None:
 def approve(
     actor: Actor, approval: Approval, seen: str, *, note: str = "", expires_at: datetime | None = None
 ) -> None:
-    """`seen` is the digest of the effect that was shown. `expires_at` replaces the term that was asked for."""
+    """`seen` is the digest of the effect that was shown. `expires_at` replaces the term asked for."""
     _require_decider(actor, approval)
     if not _is_open(actor, approval, State.APPROVED):
         return

@@ -8,6 +8,8 @@ from django.db.models import Case, QuerySet, When
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.text import Truncator
 from unfold.widgets import UnfoldAdminTextareaWidget
 
 from portal.approvals import actions
@@ -22,6 +24,7 @@ from tenants.admin.operations import Operation, digest_of
 from tenants.models.approvals import Approval, ApprovalRule, Kind
 
 STAFF = Actor(rule="the admin shows effects")
+CELL = '<div>{}<div class="font-normal text-subtle">{}</div></div>'
 APPLIED = "This is applied at once, and whoever asked is told."
 
 
@@ -68,6 +71,9 @@ class ApprovalAdmin(LongListAdmin):
     created = time_column("created_at", "asked")
     decided = time_column("decided_at", "decided")
 
+    class Media:
+        css = {"all": ["portal/approvals-admin.css"]}
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Approval]:
         return super().get_queryset(request).select_related("tenant", "project__tenant", "requester")
 
@@ -83,11 +89,11 @@ class ApprovalAdmin(LongListAdmin):
 
     @admin.display(description="request")
     def numbered(self, approval: Approval) -> str:
-        return str(approval)
+        return format_html(CELL, approval, Truncator(approval.reason).chars(120))
 
     @admin.display(description="effect")
     def would_do(self, approval: Approval) -> str:
-        return bullets(_lines(approval))
+        return format_html(CELL, bullets(_lines(approval)), " ".join(_effect(approval).notes))
 
     @admin.display(description="changes")
     def in_full(self, approval: Approval) -> str:

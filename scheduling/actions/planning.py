@@ -116,7 +116,7 @@ class Planner:
                 )
 
     def check_ceiling(self, row: Reservation) -> None:
-        booked = [Promise("", "", *rest) for tenant, *rest in self._held if tenant == row.project.tenant_id]
+        booked = [Promise("", "", *held[1:]) for held in self._held if held[0] == row.project.tenant_id]
         ceiling = min(term.burst for term in self._standings(row))
         if row.gpus > (left := unsold(Promise("", "", 0, row.starts, row.ends), {"": ceiling}, booked)[""]):
             raise Conflict(

@@ -11,7 +11,6 @@ from federation.signals import fleet_changed
 from federation.slurm import hostlist
 from scheduling.actions.contracts import CAPACITY_LOCK
 from scheduling.actions.evicting import evict
-from scheduling.actions.planning import FURTHEST as FURTHEST
 from scheduling.actions.planning import Planner, term_of
 from scheduling.actions.policy import refresh_policy, request_policy
 from scheduling.actions.states import LOAN_IS_OVER

@@ -103,7 +103,7 @@ def cancel_unentitled_work() -> None:
 
 
 def cancel_work_of_expired_projects() -> None:
-    """Batch work that was under way finishes, and what waited goes on waiting. The autoscaler drains replicas.
+    """Running batch work finishes, and what waited goes on waiting. The autoscaler drains replicas.
 
     A cluster may not have closed the account yet, such as where staff approve policy, so what it lets in
     after the expiry is stopped too.
