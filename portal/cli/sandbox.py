@@ -138,8 +138,8 @@ def _describe(box: Sandbox) -> dict[str, Any]:
         "running": bool(running),
         "url": f"http://{HOST}:{stack.state.port}",
         "gateway_url": f"http://{HOST}:{stack.gateway_port}/v1",
-        "hub_url": stack.hub.url,
-        "oidc_url": stack.provider.issuer,
+        "hub_url": stack.hub.url if "hub" in stack.extras else None,
+        "oidc_url": stack.provider.issuer if "oidc" in stack.extras else None,
         "staff_token": stack.state.staff_token,
         "password": stack.state.password,
         "logins": [asdict(login) for login in stack.state.logins],
@@ -160,7 +160,10 @@ def _show(box: Sandbox, as_json: bool) -> None:
         return
     click.echo(f"\nMoorage is up at {facts['url']}")
     click.echo(f"Its OpenAI-compatible gateway is at {facts['gateway_url']}")
-    click.echo(f"Its JupyterHub is at {facts['hub_url']}, and its OIDC provider at {facts['oidc_url']}")
+    for what, url in (("JupyterHub", facts["hub_url"]), ("OIDC provider", facts["oidc_url"])):
+        click.echo(
+            f"Its {what} is at {url}" if url else f"It has no {what}. Install moorage[sandbox] for one"
+        )
     click.echo(DOWNLOADS[facts["downloads"]["state"]].format(facts["downloads"]["detail"]))
     if stopped := [name for name, is_running in facts["parts"].items() if not is_running]:
         click.echo(f"Stopped parts: {', '.join(stopped)}")

@@ -73,7 +73,7 @@ def _place(notebook: Notebook, login_ids: list[str]) -> Place:
         user=names.hub_user(notebook.tenant.slug, notebook.user_id),
         ready=ready,
         ended=over,
-        reason=notebook.reason or workload.reason,
+        reason=notebook.reason,
         starts_at=workload.estimated_start.timestamp() if workload.estimated_start else 0,
         stops_at=notebook.stops_at.timestamp() if notebook.stops_at else 0,
         host=notebook.host if ready else "",

@@ -12,6 +12,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from portal.notebooks.actions import require_hub
+from portal.signin.sessions import SessionStore
 from scheduling.models.notebooks import HubLogin
 from tenants.access import Actor
 from tenants.actions import audit
@@ -59,7 +60,7 @@ def standing(logins: QuerySet[HubLogin]) -> Iterable[HubLogin]:
     return [
         login
         for login in rows.exclude(tenant__state=Tenant.State.OFFBOARDED)
-        if login.stamp == login.user.get_session_auth_hash()
+        if login.stamp == login.user.get_session_auth_hash() and SessionStore(login.session_key).load()
     ]
 
 

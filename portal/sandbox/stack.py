@@ -6,6 +6,7 @@ import json
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from portal.sandbox import application, fleet, ports
@@ -49,10 +50,13 @@ class Stack:
         shared = application.hub_settings(first, state.secret_key)
         self.hub = Hub(root, first, state.port, shared)
         self.provider = Provider(root, first + 1)
-        settings |= shared | {
-            "MOORAGE_NOTEBOOK_COMMAND": application.notebook_command(root),
-            "MOORAGE_SANDBOX_ISSUER": self.provider.issuer,
-        }
+        self.extras: dict[str, Service] = {}  # those of the two whose packages are installed
+        if find_spec("jupyterhub") and find_spec("jupyterlab"):
+            self.extras["hub"] = self.hub
+            settings |= shared | {"MOORAGE_NOTEBOOK_COMMAND": application.notebook_command(root)}
+        if find_spec("oidc_provider_mock"):
+            self.extras["oidc"] = self.provider
+            settings["MOORAGE_SANDBOX_ISSUER"] = self.provider.issuer
         self.migrate = Process(root, "migrate", ["portal.cli", "manage", "migrate", "--noinput"], settings)
         self.seed = Process(root, "seed", ["portal.sandbox.seed"], settings)
         self.web = Server(root, "web", state.port, settings, [self.postgres, self.redis])
@@ -70,8 +74,7 @@ class Stack:
             "web": [self.web],
             "gateway": [self.gateway],
             "workers": self.workers,
-            "hub": [self.hub],
-            "oidc": [self.provider],
+            **{name: [service] for name, service in self.extras.items()},
             "postgres": [self.postgres],
             "redis": [self.redis],
             **{f"cluster:{cluster.name}": [cluster.controller, cluster.nodes] for cluster in self.clusters},
@@ -108,7 +111,7 @@ class Stack:
         self.fetcher.write_programs()
         say("Starting PostgreSQL, Redis, MariaDB and Slurm")
         # The hub and the provider need nothing else, so they load while Slurm's daemons wait for each other.
-        unreliant = [self.redis.start, self.hub.start, self.provider.start]
+        unreliant = [self.redis.start, *(service.start for service in self.extras.values())]
         together([lambda: self._start_slurm(say), lambda: self._start_database(say), *unreliant])
         say("Starting Moorage's web server, gateway and workers")
         together(service.start for service in [self.web, self.gateway, *self.workers])

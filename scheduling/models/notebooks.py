@@ -94,7 +94,7 @@ class Notebook(models.Model):
 
     @property
     def reason(self) -> str:
-        return self.detail or ("" if self.state == self.State.READY else self.workload.reason)
+        return self.detail or self.workload.reason
 
     @property
     def stops_at(self) -> datetime | None:

@@ -1,4 +1,4 @@
-"""The bar above JupyterLab: the tenant's brand, the way back to the portal, and word of the notebook's end."""
+"""The bar above JupyterLab: the tenant's brand, a way back to the portal, and word of the notebook's end."""
 
 import re
 import time
@@ -34,6 +34,8 @@ def framed(dress: Dress, page: bytes) -> bytes:
 def state_of(place: Place) -> dict[str, object]:
     if not place.ready:
         return {"notebook": place.id, "notice": f"This notebook has stopped. {place.reason}"}
+    if place.reason:  # such as a preemption, whose grace time has begun
+        return {"notebook": place.id, "notice": f"{place.reason} Save your work."}
     minutes = max(1, round((place.stops_at - time.time()) / 60))
     soon = place.stops_at and minutes <= WARNING_MINUTES
     notice = f"It reaches its time limit in {minutes} min. Save your work." if soon else ""

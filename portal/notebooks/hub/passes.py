@@ -1,4 +1,4 @@
-"""How a browser that the hub knows becomes known on its owner's own host, which can't see the hub's cookies."""
+"""How a browser that the hub knows becomes known on its owner's host, which can't see the hub's cookies."""
 
 import secrets
 import time

@@ -26,6 +26,7 @@ from portal.notebooks.hub.records import Place
 ENTRANCE = "/_moorage/enter"
 ROSTER_SECONDS = 2
 USER = re.compile(r"[a-z0-9-]{1,63}")
+PATH = re.compile(r"/[!-~]{0,1000}")
 HUBS_COOKIE = re.compile(r"\s*(__Host-)?(moorage|jupyterhub)-")
 UNCACHED = {"Cache-Control": "no-store"}
 
@@ -142,7 +143,8 @@ class MoorageProxy(Proxy):
         if not (cookie := self.app.passes.exchange(user, request.query.get("code", ""))):
             return self._to_sign_in(user, names.base_url(user))
         path = request.query.get("next", "")
-        response = _redirect(path if path.startswith(names.base_url(user)) else names.base_url(user))
+        own = path.startswith(names.base_url(user)) and PATH.fullmatch(path)
+        response = _redirect(path if own else names.base_url(user))
         flags: dict[str, Any] = {"httponly": True, "secure": self._options.secure, "samesite": "Lax"}
         response.set_cookie(self._options.cookie("pass"), cookie, **flags)
         return response

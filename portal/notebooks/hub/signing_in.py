@@ -12,7 +12,7 @@ from jupyterhub.handlers import BaseHandler, LogoutHandler
 
 from portal.notebooks import names
 from portal.notebooks.hub.moorage import Moorage, Refusal
-from portal.notebooks.hub.proxy import ENTRANCE
+from portal.notebooks.hub.proxy import ENTRANCE, PATH
 
 STATE = re.compile(r"[\w-]{43}", re.ASCII)
 STATE_SECONDS = 1800  # enough to sign in to the portal meanwhile
@@ -52,7 +52,8 @@ class Enter(Door):
     """Always by way of the portal, so that the hub follows whoever is signed in there now."""
 
     async def get(self) -> None:
-        going = self._validate_next_url(self.get_argument("next", ""))[:1000]
+        going = self.get_argument("next", "")
+        going = going if PATH.fullmatch(going) and going.startswith(("/hub/", "/user/")) else ""
         owned = OWNED_PATH.fullmatch(going)
         asked = self.get_argument("tenant", "").lower()
         self.tenant = asked or (names.tenant_of(owned[2]) if owned else self.kept("tenant"))

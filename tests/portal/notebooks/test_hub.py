@@ -60,6 +60,8 @@ def test_the_hub_spawns_a_workload_that_only_its_owner_can_use_and_that_outlives
         assert ask(files, cookies, Origin=neighbour, Upgrade="websocket").status_code == 403
         assert ask(f"{hub}/hub/callback?code=x&state={'s' * 43}").status_code == 403
 
+        assert ask(f"{hub}/hub/enter?tenant=nobody%00&next=/hub/%0d%0a").status_code == 404
+
         owner = Visit(browser, portal)
         others = owner.sign_in(OWNER, sandbox.info["password"])
         others.goto(page.url)

@@ -49,7 +49,9 @@ def bystander():
         process.kill()
 
 
-@pytest.mark.parametrize(("offset", "service"), [(0, "web"), (PORT_COUNT - 1, "slurmd-standby")])
+@pytest.mark.parametrize(
+    ("offset", "service"), [(0, "web"), (25, "slurmd-standby"), (PORT_COUNT - 1, "provider")]
+)
 def test_a_taken_port_is_named_and_nothing_starts(folder, offset, service):
     port = free_ports(PORT_COUNT)
     with socket.create_server(("127.0.0.1", port + offset)):
