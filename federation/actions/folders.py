@@ -37,7 +37,8 @@ def add_missing_folders() -> None:
         if not volume.public:
             projects = projects.filter(pk__in=volume.grants.values("project"))
         missing = projects.exclude(folders__volume=volume).values_list("pk", flat=True)
-        rows = [ProjectFolder(project_id=project, volume=volume) for project in missing]
+        quota = volume.folder_quota_gb or None
+        rows = [ProjectFolder(project_id=project, volume=volume, quota_gb=quota) for project in missing]
         ProjectFolder.objects.bulk_create(rows, ignore_conflicts=True)
 
 

@@ -13,6 +13,7 @@ from federation.models import Cluster
 from federation.models.logins import LoginCredential
 from tenants.access import Actor
 from tenants.actions import audit
+from tenants.errors import validate_fields
 from tenants.identity.doubt import doubted
 from tenants.models import Membership, Project, User
 from tenants.models.projects import SUBMITTING_ROLES
@@ -32,11 +33,13 @@ def visible_login_credentials(actor: Actor) -> QuerySet[LoginCredential]:
 
 
 @transaction.atomic
-def create_login_credential(actor: Actor, cluster: Cluster) -> tuple[LoginCredential, str]:
+def create_login_credential(actor: Actor, cluster: Cluster, host: str = "") -> tuple[LoginCredential, str]:
     """Returns the row, and the secret, which can't be had again. A cluster may have several."""
     actor.require_staff()
     secret = f"mgl_{secrets.token_urlsafe(32)}"
-    credential = LoginCredential.objects.create(cluster=cluster, digest=_digest(secret), hint=secret[:8])
+    credential = LoginCredential(cluster=cluster, host=host, digest=_digest(secret), hint=secret[:8])
+    validate_fields(credential, ["host"])
+    credential.save()
     audit.record(actor, "login_credential.create", credential, None)
     return credential, secret
 

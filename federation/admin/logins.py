@@ -15,11 +15,11 @@ from tenants.admin.operations import Operation
 
 @admin.register(LoginCredential)
 class LoginCredentialAdmin(ActionAdmin):
-    list_display = ["hint", "cluster", "created", "last_used"]
+    list_display = ["hint", "cluster", "host", "created", "last_used"]
     list_select_related = ["cluster"]
     list_filter = ["cluster"]
     search_fields = ["hint", "cluster__name"]
-    add_fieldsets = [(None, {"fields": ["cluster"]})]
+    add_fieldsets = [(None, {"fields": ["cluster", "host"]})]
     fields = readonly_fields = list_display
     actions_detail = ["revoke"]
 
@@ -27,7 +27,7 @@ class LoginCredentialAdmin(ActionAdmin):
     last_used = time_column("last_used_at", "last used")
 
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> LoginCredential:
-        credential, form.instance.secret = create_login_credential(actor, form.cleaned_data["cluster"])
+        credential, form.instance.secret = create_login_credential(actor, **form.cleaned_data)
         return credential
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:

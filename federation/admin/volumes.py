@@ -54,7 +54,7 @@ class VolumeAdmin(ActionAdmin):
     fieldsets = [
         (None, {"fields": ["name", "kind", "source", "path", "state_path"]}),
         ("Clusters", {"fields": ["clusters", "home"]}),
-        ("Who may use it", {"fields": ["public", "projects"]}),
+        ("Who may use it", {"fields": ["public", "projects", "folder_quota_gb"]}),
     ]
     fixed_fields = ["name"]
     actions_detail = ["remove"]

@@ -29,7 +29,7 @@ class LoginCredentialSerializer(serializers.ModelSerializer[LoginCredential]):
 
     class Meta:
         model = LoginCredential
-        fields = ["id", "cluster", "hint", "created_at", "last_used_at"]
+        fields = ["id", "cluster", "host", "hint", "created_at", "last_used_at"]
 
 
 class NewLoginCredentialSerializer(LoginCredentialSerializer):
@@ -48,6 +48,7 @@ class NewLoginCredentialSerializer(LoginCredentialSerializer):
 
 class LoginCredentialInput(Input):
     cluster = serializers.CharField()
+    host = serializers.CharField(default="", allow_blank=True, help_text="Where members log in.")
 
 
 class LoginCredentialFilters(filters.FilterSet):
@@ -67,8 +68,8 @@ class LoginCredentials(Door, mixins.ListModelMixin, GenericViewSet[LoginCredenti
     @extend_schema(request=LoginCredentialInput, responses={201: NewLoginCredentialSerializer})
     def create(self, request: Request) -> Response:
         self.actor.require_staff()
-        cluster = find_cluster(self.body(LoginCredentialInput)["cluster"])
-        row, secret = create_login_credential(self.actor, cluster)
+        given = self.body(LoginCredentialInput)
+        row, secret = create_login_credential(self.actor, find_cluster(given["cluster"]), given["host"])
         return Response(NewLoginCredentialSerializer(row, context={"secret": secret}).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:

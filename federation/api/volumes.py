@@ -9,6 +9,7 @@ from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
+from federation.actions.folders import MOST_GIGABYTES
 from federation.actions.volumes import (
     create_volume,
     delete_volume,
@@ -41,7 +42,7 @@ class VolumeSerializer(serializers.ModelSerializer[Volume]):
 
 class StaffVolumeSerializer(VolumeSerializer):
     class Meta(VolumeSerializer.Meta):
-        fields = [*VolumeSerializer.Meta.fields, "source"]
+        fields = [*VolumeSerializer.Meta.fields, "source", "folder_quota_gb"]
 
 
 class VolumeChangeInput(Input):
@@ -54,6 +55,9 @@ class VolumeChangeInput(Input):
     )
     home = serializers.CharField(required=False, allow_blank=True)
     public = serializers.BooleanField(required=False)
+    folder_quota_gb = serializers.IntegerField(
+        required=False, min_value=0, max_value=MOST_GIGABYTES, help_text="For new folders. 0 gives none."
+    )
     projects = serializers.ListField(
         child=serializers.CharField(), required=False, help_text="All with a grant, each as TENANT/SLUG."
     )

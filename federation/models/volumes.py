@@ -40,6 +40,13 @@ class Volume(models.Model):
         help_text="The cluster that its servers stand beside. Work that uses it prefers to run there.",
     )
     public = models.BooleanField(default=False, help_text="Every project may use it.")
+    folder_quota_gb = models.PositiveIntegerField(
+        "folder quota in GB",
+        default=0,
+        db_default=0,
+        blank=True,
+        help_text="The storage quota that a project's new folder on it gets. 0 gives none.",
+    )
 
     class Meta:
         ordering = ["name"]

@@ -34,7 +34,7 @@ def open_folder(wanted: Json, rules: Optional[Json], make: bool, stack: ExitStac
         raise PermissionError(0, "That is not the name of a project's folder")
     if rules is not None and wanted["volume"] not in rules.get("volumes", []):
         raise PermissionError(0, f"The cluster's rules don't list the volume {wanted['volume']}")
-    volume = os.open(wanted["volume"], os.O_RDONLY | os.O_DIRECTORY)
+    volume = os.open(wanted["volume"], os.O_PATH | os.O_DIRECTORY)
     stack.callback(os.close, volume)
     projects = own_folder(volume, "projects", make, stack)
     mode = stat.S_IMODE(os.fstat(projects).st_mode)

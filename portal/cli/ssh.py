@@ -55,7 +55,7 @@ def account(as_json: bool) -> None:
     row = Client().get("unix-account/")
     show_row(row, ("name", "uid"), as_json)
     if not as_json:
-        print_table(row["clusters"], ("cluster", "takes_keys", "problem"))
+        print_table(row["clusters"], ("cluster", "takes_keys", "host", "problem"))
 
 
 @click.group("login-node")
@@ -71,10 +71,11 @@ def script() -> None:
 
 @login_node.command()
 @click.argument("cluster")
+@click.option("--host", default="", help="What members give to ssh. The portal shows it to them.")
 @json_option
-def create(cluster: str, as_json: bool) -> None:
+def create(cluster: str, host: str, as_json: bool) -> None:
     """Print the program's settings, with a new credential for CLUSTER. It can't be shown again."""
-    row = Client().post("login-credentials/", {"cluster": cluster})
+    row = Client().post("login-credentials/", {"cluster": cluster, "host": host})
     print_notes([] if as_json else [f"This is credential {row['id']}. Let only sshd's command user read it."])
     print_json(row if as_json else {"url": row["url"], "credential": row["credential"]})
 
@@ -85,7 +86,7 @@ def create(cluster: str, as_json: bool) -> None:
 def list_credentials(cluster: str | None, as_json: bool) -> None:
     """The credentials that work."""
     rows = Client().all("login-credentials/", cluster=cluster)
-    show_rows(rows, ("id", "cluster", "hint", "created_at", "last_used_at"), as_json)
+    show_rows(rows, ("id", "cluster", "host", "hint", "created_at", "last_used_at"), as_json)
 
 
 @login_node.command()

@@ -96,6 +96,7 @@ class UploadSerializer(serializers.ModelSerializer[Upload]):
 class ClusterLoginSerializer(serializers.Serializer[Any]):
     cluster = serializers.CharField()
     takes_keys = serializers.BooleanField(help_text="Its login nodes can fetch your SSH keys.")
+    host = serializers.CharField(allow_blank=True, help_text="Where to log in, if staff have said.")
     problem = serializers.CharField(allow_blank=True, help_text="Why nothing runs as you there yet.")
 
 

@@ -13,6 +13,7 @@ from tenants.access import Actor
 class Login:
     cluster: str
     takes_keys: bool  # its login nodes have a credential with which to fetch them
+    host: str
     problem: str
 
 
@@ -33,9 +34,9 @@ def own_unix_account(actor: Actor) -> UnixAccount:
     problems = {
         cluster: waiting[user.email] for cluster, waiting in policies.values_list("cluster", "waiting")
     }
-    fetching = set(LoginCredential.objects.values_list("cluster", flat=True))
+    hosts = dict(LoginCredential.objects.order_by("host").values_list("cluster", "host"))
     logins = [
-        Login(cluster.name, cluster.pk in fetching, problems.get(cluster.pk, ""))
+        Login(cluster.name, cluster.pk in hosts, hosts.get(cluster.pk, ""), problems.get(cluster.pk, ""))
         for cluster in Cluster.objects.all()
         if any(resides(project, cluster) for project in projects)
     ]

@@ -38,7 +38,9 @@ def _make(cluster: Cluster, slurm: Slurm, openings: Sequence[tuple[ProjectFolder
     gids = dict(UnixId.objects.exclude(project=None).values_list("project", "number"))
     wanted, problems = {}, {}
     for folder, opening in openings:
-        if slurm.access.provision_rules and folder.project_id not in gids:
+        if not (folder.ready or resides(folder.project, cluster)):
+            problems[folder] = "It is outside the project's regions"
+        elif slurm.access.provision_rules and folder.project_id not in gids:
             problems[folder] = "The project has no Unix group. Staff can set or widen MOORAGE_UNIX_GIDS"
         else:
             wanted[folder] = Folder(folder.volume.path, folder.name, gids.get(folder.project_id), opening)
@@ -66,8 +68,8 @@ def set_up_folders(cluster: Cluster, slurm: Slurm) -> None:
         project = folder.project
         usable = folder.pk in granted and project.tenant.state != Tenant.State.OFFBOARDED
         opening = "closed" if not usable else "read" if project.expired else "write"
-        needed = folder.ready or (usable and resides(project, cluster))
-        if needed and (not folder.ready or (folder.opening, folder.cluster_id) != (opening, cluster.pk)):
+        changed = (folder.opening, folder.cluster_id) != (opening, cluster.pk)
+        if changed and (folder.ready or usable):
             due.append((folder, opening))
     for first in range(0, len(due), FOLDERS_A_CALL):
         _make(cluster, slurm, due[first : first + FOLDERS_A_CALL])

@@ -1,12 +1,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from allauth.mfa.utils import is_mfa_enabled
 from django.contrib import admin
 
 from tenants.access import Actor
+from tenants.actions.second_factors import reset_second_factor
 from tenants.actions.users import create_user, update_user
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, link, page_url, table, time_column
+from tenants.admin.operations import Operation, ReasonForm
 from tenants.models import User
 
 EDITABLE = ["name", "unix_name", "unix_uid", "is_active", "is_superuser"]
@@ -16,6 +19,7 @@ class UserForm(ActionForm):
     class Meta:
         help_texts = {
             "email": 'They set their own password, through "Forgot your password" on the sign-in page.',
+            "unix_uid": "If set, nothing runs as an account with another. A new name alone clears it.",
             "is_active": "If not, they can't sign in or use a token, and their waiting work is cancelled.",
         }
 
@@ -41,6 +45,7 @@ class UserAdmin(ActionAdmin):
     add_fieldsets = [(None, {"fields": ["email", *EDITABLE]})]
     fields = ["email", *EDITABLE, "unix_managed", "signed_in", "created", "roles"]
     fixed_fields = ["email"]
+    actions_detail = ["reset_mfa"]
     readonly_fields = ["unix_managed", "signed_in", "created", "roles"]
 
     signed_in = time_column("last_login", "last signed in")
@@ -55,6 +60,19 @@ class UserAdmin(ActionAdmin):
                 for m in held
             ),
         )
+
+    @Operation(
+        label="Reset two-step sign-in",
+        icon="lock_reset",
+        question="Remove the authenticator app of {}?",
+        effect="Their password alone will sign them in, so be sure who is asking. They are told by mail.",
+        form=ReasonForm,
+        danger=True,
+        offered=is_mfa_enabled,
+    )
+    def reset_mfa(self, actor: Actor, user: User, reason: str) -> str:
+        reset_second_factor(actor, user, reason)
+        return f"{user} now signs in with a password alone."
 
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> User:
         user = create_user(actor, form.cleaned_data["email"])

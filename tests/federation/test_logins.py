@@ -91,7 +91,7 @@ def test_a_uid_is_allocated_once_to_those_who_need_one_and_never_again(world, un
             id_range("UIDS", wrong)
 
 
-def test_a_silent_moorage_costs_a_login_only_the_time_out_and_its_cache_runs_out(tmp_path, monkeypatch):
+def test_a_silent_moorage_costs_a_login_only_the_time_out_and_its_cache_runs_out(tmp_path):
     account, key = SimpleNamespace(pw_name="member", pw_uid=5000), public_key()
     (tmp_path / "member.5000").write_text(key)
     program = "import json, sys, types, runpy; print(*runpy.run_path(sys.argv[1])['keys_of']"
@@ -158,10 +158,13 @@ def test_a_real_sshd_lets_in_a_member_with_their_key(committed, world, unscoped,
                 return CliRunner().invoke(main, list(map(str, words)), env=env)
 
             program.write_text(run(world.staff, "login-node", "script").stdout)
-            printed = json.loads(run(world.staff, "login-node", "create", "hq").stdout)
+            printed = json.loads(
+                run(world.staff, "login-node", "create", "hq", "--host", "login.example").stdout
+            )
             settings.write_text(json.dumps(printed | {"url": url, "cache": f"{tmp_path}/cache"}))
             assert "it was not sent" in run(acme.member, "ssh-key", "add", tmp_path / "mine").output
             assert run(acme.member, "ssh-key", "add", tmp_path / "mine.pub").exit_code == 0
+            assert "login.example" in run(acme.member, "ssh-key", "account").stdout
             assert (logs_in(), logs_in("unknown")) == (True, False), sshd.log.read_text()
 
             set_role(world.staff, acme.tenant, acme.member.user.email, "billing")

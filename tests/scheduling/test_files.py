@@ -168,6 +168,12 @@ def test_use_is_measured_and_a_quota_refuses_uploads_and_warns_once(disk):
     hurried = {"volume": disk.volume.path, "name": "acme_main", "seconds": 0}
     assert not as_user_folders.answer({"verb": "measure", "folders": [hurried]})["folders"][0]["whole"]
 
+    disk.world.api(disk.world.staff).patch("/api/v1/volumes/data/", {"folder_quota_gb": 7})
+    newcomer = disk.world.customer("new")
+    tick()
+    (started,) = disk.world.api(newcomer.viewer).get("/api/v1/folders/").json()["results"]
+    assert (started["quota_gb"], started["ready"], disk.folder.quota_gb) == (7, True, 1)
+
     (disk.root / "twin").unlink()
     disk.api.delete(at("big"))
     assert begin(disk, "small", 1).status_code == 201

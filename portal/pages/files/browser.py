@@ -85,7 +85,7 @@ def index(request: PageRequest) -> HttpResponse:
         request,
         sorted(found.entries, key=lambda entry: (entry.kind != "folder", entry.name.casefold())),
         search=["name"],
-        filters=[Filter("kind", _("Kind"), _("Files and folders"), KINDS)],
+        filters=[Filter("kind", _("Kind"), _("Any kind"), KINDS)],
         sorts=[
             Sort("name", _("Name")),
             Sort("size", _("Size"), descending=True),
