@@ -14,6 +14,7 @@ from django.template.loader import render_to_string
 from portal.live.door import member_on
 from portal.live.publishing import FLEET, SHARED_MODELS, tenant_group
 from portal.pages.fleet_map import fleet_map
+from portal.viewer import reading_on_socket
 from tenants.access import Actor
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ class Updates(AsyncJsonWebsocketConsumer):
         actor = self.viewer(self.scope)
         if actor is None:
             return None
-        with actor.scope():
+        with actor.scope(), reading_on_socket(actor, self.scope["headers"]):
             return self.draw(actor)
 
     async def _send_until_closed(self) -> None:

@@ -4,8 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from django.utils import timezone
+
 from portal.pages.periods import DAY, Period, midnight
-from scheduling.actions.reserving import FURTHEST
+from scheduling.actions.planning import FURTHEST
 from scheduling.models import Maintenance
 from scheduling.placement.snapshot import Pool
 from scheduling.reading.diary import Diary
@@ -73,7 +75,7 @@ def _row(diary: Diary, pool: Pool, week: Period, own: Collection[int]) -> Row:
     ]
     days = []
     for day in (week.first + number * DAY for number in range(week.length)):
-        starts, ends = max(fleet.now, midnight(day)), midnight(day + DAY)
+        starts, ends = max(fleet.now, midnight(day, week.zone)), midnight(day + DAY, week.zone)
         gpus = sum(node.gpus for node in diary.bookable(pool, starts, ends))
         booked = any(row.starts < ends and starts < row.ends for row in ours)
         reasons = tuple(row.reason for row in repairs if row.starts < ends and starts < row.ends)
@@ -83,9 +85,9 @@ def _row(diary: Diary, pool: Pool, week: Period, own: Collection[int]) -> Row:
 
 def calendar_for(diary: Diary, project: Project, first: date | None, own: Collection[int]) -> Calendar:
     """A week from `first`, or the nearest that can be booked. `own` has the viewer's projects."""
-    today = diary.fleet.now.date()
+    today = timezone.localdate(diary.fleet.now)
     first = max(today, min(first or today, today + FURTHEST - WEEK + DAY))
-    week = Period(first, first + WEEK - DAY)
+    week = Period(first, first + WEEK - DAY, timezone.get_current_timezone())
     pools = [pool for pool in diary.pools_for(project) if any(node.gpus for node in diary.sellable(pool))]
     pools.sort(key=lambda pool: pool.place)
     repairs = {(pool.place.cluster, window) for pool in pools for window in _repairs(diary, pool, week)}

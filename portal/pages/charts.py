@@ -1,8 +1,8 @@
-"""GPU time by day and tier, sized for drawing as columns."""
+"""GPU time by tier and by day in UTC, sized for drawing as columns."""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date
 from decimal import Decimal
 
 from django.db.models import F, QuerySet, Sum
@@ -53,7 +53,7 @@ def _by_day(rows: QuerySet[UsageRow], period: Period) -> dict[date, dict[str, De
     """The database adds up the rows that lie within a day. The few that cross midnight are cut here."""
     days: dict[date, dict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
     touching = rows.filter(meter=Meter.GPU_SECONDS, end__gte=period.start, start__lt=period.end).order_by()
-    dated = touching.annotate(day=TruncDate("start"), last_day=TruncDate("end"))
+    dated = touching.annotate(day=TruncDate("start", tzinfo=UTC), last_day=TruncDate("end", tzinfo=UTC))
     for day, tier, total in (
         dated.filter(day=F("last_day")).values_list("day", "tier").annotate(Sum("quantity"))
     ):

@@ -8,12 +8,14 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import render
 from django.utils import timezone
+from django_htmx.http import HttpResponseClientRefresh
 
 from portal.hosts import HostRequest
 from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
 from portal.pages.fleet_map import fleet_map
 from portal.pages.gauges import gauges, stand_ins
+from portal.pages.newcomers import is_newcomer
 from portal.pages.periods import Period
 from portal.pages.quotas import quota_gauges, running_high
 from portal.pages.serving.spending import token_use, visible_spending
@@ -68,7 +70,13 @@ def home(request: HostRequest) -> HttpResponseBase:
 @page("GET")
 def dashboard(request: PageRequest) -> HttpResponse:
     actor = request.actor
-    context = _commitment(actor) | _month(actor) | _recent(actor) | {"clusters": fleet_map(actor)}
+    # The welcome asks whether it is still wanted.
+    if is_newcomer(actor):
+        return HttpResponse(status=204) if request.htmx else render(request, "pages/dashboard/welcome.html")
+    if request.htmx:
+        return HttpResponseClientRefresh()
+    context = _commitment(actor) | _month(actor) | _recent(actor)
+    context |= {"clusters": fleet_map(actor), "has_projects": actor.projects().exists()}
     return render(request, "pages/dashboard/index.html", context)
 
 

@@ -14,11 +14,6 @@ from tenants.errors import Refused
 DATES = [MinValueValidator(date(1970, 1, 1)), MaxValueValidator(date(9000, 1, 1))]
 
 
-def moment_input() -> forms.DateTimeInput:
-    """A browser sends it without a zone, and it is read as UTC. Say so in its label."""
-    return forms.DateTimeInput({"type": "datetime-local"}, format="%Y-%m-%dT%H:%M")
-
-
 class Form(forms.Form):
     refusal: Refused | None = None
 

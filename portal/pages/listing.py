@@ -23,7 +23,7 @@ MOST_PAGE_DIGITS = 9
 
 @dataclass(frozen=True, slots=True)
 class Sort:
-    """`by` is a field's path such as "user__email", or an expression; for a sequence, a path or a function."""
+    """`by` is a path such as "user__email", or else an expression or, for a sequence, a function."""
 
     name: str
     label: StrOrPromise
@@ -73,8 +73,12 @@ class Listing:
         return len(self.rows)
 
     @property
+    def filtered(self) -> bool:
+        return any(value for _, value in self.filters)
+
+    @property
     def narrowed(self) -> bool:
-        return bool(self.q) or any(value for _, value in self.filters)
+        return bool(self.q) or self.filtered
 
     @property
     def last(self) -> int:
@@ -123,9 +127,10 @@ def _narrow_queryset(rows: QuerySet, shown: Listing, search: Sequence[Any]) -> Q
             rows = rows.filter(each.by(value) if callable(each.by) else Q((each.by or each.name, value)))
     if sort := shown.sorts.get(shown.sort.removeprefix("-")):
         by = sort.name if sort.by is None else sort.by
-        key = F(by) if isinstance(by, str) else by
+        if not isinstance(by, str):
+            rows, by = rows.alias(sorted_by=by), "sorted_by"  # order_by takes no aggregate
         usual = rows.query.order_by or rows.model._meta.ordering or ()
-        rows = rows.order_by(key.desc() if shown.sort.startswith("-") else key.asc(), *usual)
+        rows = rows.order_by(F(by).desc() if shown.sort.startswith("-") else F(by).asc(), *usual)
     if not rows.query.values_select:
         # Rows that tie would otherwise wander between pages.
         rows = rows.order_by(*(rows.query.order_by or rows.model._meta.ordering or ()), "pk")

@@ -7,11 +7,15 @@ from django.db.models import Count, Sum
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from federation.actions.volumes import volumes_of
 from federation.models import Cluster
+from portal.pages.asking import asking_for
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import Form
+from portal.pages.listing import Filter, Sort, listing
 from portal.pages.members import change_member
 from portal.pages.quotas import quota_gauges, quotas_on, running_high
 from portal.pages.serving.budgets import budgets_of
@@ -26,15 +30,48 @@ from tenants.tiers import Tier
 
 
 class ProjectForm(Form):
-    name = forms.CharField()
-    description = forms.CharField(required=False, widget=forms.Textarea({"rows": 3}))
+    name = forms.CharField(label=_("Name"))
+    description = forms.CharField(label=_("Description"), required=False, widget=forms.Textarea({"rows": 3}))
 
 
 class NewProjectForm(ProjectForm):
     slug = forms.CharField(
-        label="Short name", help_text="Lower-case letters, digits and hyphens. It can't be changed later."
+        label=_("Short name"),
+        help_text=_("Lower-case letters, digits and hyphens. It can't be changed later."),
     )
     field_order = ["name", "slug"]
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectRow:
+    slug: str
+    name: str
+    description: str
+    people: int
+    active: int
+    gpus: int
+
+
+SORTS = (
+    Sort("name", _("Project")),
+    Sort("people", _("People"), descending=True),
+    Sort("active", _("Active workloads"), descending=True),
+    Sort("gpus", _("GPUs in use"), descending=True),
+)
+ROLES = Filter(
+    "role",
+    _("Role"),
+    _("Any role"),
+    [(role.value, role.label) for role in PROJECT_ROLES],
+    lambda role: lambda row: row[0].role == role,
+)
+BUSY = Filter(
+    "work",
+    _("Work"),
+    _("Busy or idle"),
+    [("busy", _("With active workloads")), ("idle", _("Idle"))],
+    lambda wanted: lambda row: bool(row.active) == (wanted == "busy"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,22 +112,31 @@ def _members(project: Project) -> list[tuple[Membership, list[str]]]:
     return members
 
 
+def _name_of(row: tuple[Membership, list[str]]) -> str:
+    return f"{row[0].user.name} {row[0].user.email}"
+
+
 @page("GET", "POST")
 def index(request: PageRequest) -> HttpResponse:
     actor, form = request.actor, NewProjectForm.posted(request)
     if form.is_valid():
         with form.showing_refusal():
             project = create_project(actor, request.tenant, **form.cleaned_data)
-            messages.success(request, "The project is ready. Add the people who will submit to it.")
+            messages.success(request, gettext("The project is ready. Add the people who will submit to it."))
             return redirect("project", project.slug)
     active = dict(
         Workload.objects.filter(ended_at=None).order_by().values_list("project").annotate(Count("pk"))
     )
     holding = Attempt.objects.filter(ended_at=None).order_by()
     gpus = dict(holding.values_list("workload__project").annotate(Sum("gpus_held")))
-    projects = actor.projects().annotate(members=Count("memberships")).order_by("name")
-    rows = [(project, active.get(project.pk, 0), gpus.get(project.pk, 0)) for project in projects]
-    return render(request, "pages/projects/index.html", {"rows": rows, "form": form}, status=form.status)
+    rows = [
+        ProjectRow(p.slug, p.name, p.description, p.members, active.get(p.pk, 0), gpus.get(p.pk, 0))
+        for p in actor.projects().annotate(members=Count("memberships")).order_by("slug")
+    ]
+    shown = listing(
+        request, rows, search=["name", "slug", "description"], filters=[BUSY], sorts=SORTS, sorted_by="name"
+    )
+    return render(request, "pages/projects/index.html", {"page": shown, "form": form}, status=form.status)
 
 
 @page("GET", "POST")
@@ -101,14 +147,14 @@ def detail(request: PageRequest, project_slug: str) -> HttpResponse:
     if form.is_valid():
         with form.showing_refusal():
             update_project(actor, project, **form.cleaned_data)
-            messages.success(request, "Saved.")
+            messages.success(request, gettext("Saved."))
             return redirect("project", project.slug)
         project.refresh_from_db()
     quotas, clusters = quota_gauges(quotas_on(actor, project)), _clusters(project)
     context = {
         "project": project,
         "form": form,
-        "members": _members(project),
+        "members": listing(request, _members(project), search=[_name_of], filters=[ROLES], anchor="people"),
         "roles": PROJECT_ROLES,
         "sbatch": list(_sbatch_flags(project, clusters)),
         "quotas": quotas,
@@ -118,6 +164,7 @@ def detail(request: PageRequest, project_slug: str) -> HttpResponse:
         "regions": None if project.allowed_regions is None else sorted(project.allowed_regions),
         "clusters": clusters,
         "may_manage": actor.can("manage_project", project),
+        "may_ask": project.pk in asking_for(actor),
         "may_submit": actor.can("submit_work", project),
     }
     return render(request, "pages/projects/detail.html", context, status=form.status)

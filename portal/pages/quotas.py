@@ -1,7 +1,8 @@
 """Quotas against their use. The dashboard and a project's page show them too."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -9,14 +10,31 @@ from django.db.models import Q, QuerySet, Sum
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
+from portal.pages.asking import asking_for
 from portal.pages.door import PageRequest, page
+from portal.pages.listing import Filter, Sort, listing
 from scheduling.actions.quotas import WARN_AT, visible_quotas
 from scheduling.models import Period, Quota, QuotaOverride, Share
 from scheduling.policy.weights import UNITS_PER_GPU
 from scheduling.reading.terms import allowed, used_so_far
 from tenants.access import Actor
 from tenants.models import Affiliation, Project
+
+SEARCHED = ("quota__title", "quota__project__name", "quota__institution__name")
+KINDS = Filter(
+    "kind",
+    _("Kind"),
+    _("Any kind"),
+    [("gpus", _("GPUs at once")), ("hours", _("GPU-hours"))],
+    lambda kind: lambda gauge: bool(gauge.quota.per) == (kind == "hours"),
+)
+SORTS = (
+    Sort("name", _("Name"), "quota__title"),
+    Sort("used", _("Part used"), "percent"),
+    Sort("size", _("Size"), "allowed"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +43,8 @@ class QuotaGauge:
     used: Decimal
     allowed: Decimal
     renews_at: datetime | None  # GPUs at once have no period
+    override_ends: datetime | None = None
+    shares: Sequence[tuple[str, Decimal]] = ()
 
     @property
     def percent(self) -> int:
@@ -75,8 +95,12 @@ def _shares() -> dict[int, list[tuple[str, Decimal]]]:
 def index(request: PageRequest) -> HttpResponse:
     in_force = QuotaOverride.objects.filter(expires_at__gt=timezone.now()).order_by("id")
     overrides, shares = dict(in_force.values_list("quota", "expires_at")), _shares()
-    rows = [
-        (gauge, overrides.get(gauge.quota.pk), shares.get(gauge.quota.pk))
+    gauges = [
+        replace(gauge, override_ends=overrides.get(gauge.quota.pk), shares=shares.get(gauge.quota.pk, ()))
         for gauge in quota_gauges(visible_quotas(request.actor))
     ]
-    return render(request, f"pages/quotas/{'list' if request.htmx else 'index'}.html", {"rows": rows})
+    context = {
+        "page": listing(request, gauges, search=SEARCHED, filters=[KINDS], sorts=SORTS, size=24),
+        "may_ask": asking_for(request.actor),
+    }
+    return render(request, f"pages/quotas/{'list' if request.htmx else 'index'}.html", context)

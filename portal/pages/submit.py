@@ -6,12 +6,13 @@ from portal.pages.door import PageRequest, page
 from portal.pages.submit_form import SubmitForm
 from scheduling.actions.previewing import preview_workload
 from scheduling.actions.submitting import submit_workload
+from scheduling.job_templates import TEMPLATES, find_template
 from tenants.standing import standing
 
 
 @page("GET", "POST")
 def submit(request: PageRequest) -> HttpResponse:
-    actor = request.actor
+    actor, template = request.actor, None
     chosen = {name: request.GET.get(name, "") for name in ("project", "reservation")}
     form = SubmitForm.posted(request, actor=actor, **chosen)
     if form.is_valid():
@@ -21,7 +22,14 @@ def submit(request: PageRequest) -> HttpResponse:
             return redirect("workload", workload.pk)
     if form.is_bound:
         form.prepare_for_another_try()
-    context = {"form": form, "standing": standing(request.tenant, timezone.now())}
+    elif slug := request.GET.get("template"):
+        form.start_from(template := find_template(slug))
+    context = {
+        "form": form,
+        "templates": TEMPLATES,
+        "template": template,
+        "standing": standing(request.tenant, timezone.now()),
+    }
     return render(request, "pages/workloads/submit.html", context, status=form.status)
 
 

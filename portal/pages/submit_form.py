@@ -7,13 +7,18 @@ from django import forms
 from django.core.files.uploadedfile import UploadedFile
 from django.http import QueryDict
 from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from federation.actions.volumes import visible_volumes
 from federation.catalogue import Precision, Vendor
 from federation.models import Cluster, Node, Volume, VolumeGrant
-from portal.pages.fields import choice_field, count_field, environment_in, line_field, lines_field
-from portal.pages.forms import Form, moment_input
+from portal.pages.fields import choice_field, count_field, environment_in, line_field, lines_field, translated
+from portal.pages.forms import Form
+from portal.pages.moments import FORMAT, MomentInput, moment_in, with_zone
 from scheduling.actions.reserving import visible_reservations
+from scheduling.job_templates import JobTemplate
 from scheduling.models import Reservation, Workload
 from scheduling.models.reservations import unfinished
 from scheduling.sbatch import ScriptError, decode_script
@@ -21,7 +26,7 @@ from scheduling.submission import MOST_SCRIPT_BYTES, Submission
 from tenants.access import Actor
 from tenants.tiers import TIER_CHOICES
 
-SOURCES = {"command": "Type a command.", "script": "Paste a script.", "upload": "Choose a file."}
+SOURCES = {"command": _("Type a command."), "script": _("Paste a script."), "upload": _("Choose a file.")}
 ADVANCED = (
     "nodes",
     "cpus",
@@ -37,83 +42,93 @@ PLACEMENT = (
     *("volumes", "reservation", "deadline", "failover", "cross_vendor"),
 )
 FAILOVER = {
-    "": "Automatic",
-    Workload.Failover.ANYWHERE: "Start again on any cluster",
-    Workload.Failover.STANDBY: "Start again on a standby cluster",
-    Workload.Failover.NEVER: "Wait: it must never run twice",
+    "": _("Automatic"),
+    Workload.Failover.ANYWHERE: _("Start again on any cluster"),
+    Workload.Failover.STANDBY: _("Start again on a standby cluster"),
+    Workload.Failover.NEVER: _("Wait: it must never run twice"),
 }
 
 
-def _any_of(words: Iterable[str]) -> list[tuple[str, str]]:
-    return [("", "Any"), *((str(word), word.upper()) for word in words)]
+def _any_of(words: Iterable[str]) -> list[tuple[str, StrOrPromise]]:
+    return [("", _("Any")), *((str(word), word.upper()) for word in words)]
 
 
 class SubmitForm(Form):
     key = forms.CharField(max_length=200, required=False, widget=forms.HiddenInput)
     default_name = forms.CharField(required=False, widget=forms.HiddenInput)
     source = forms.ChoiceField(
-        choices=[("command", "Command"), ("script", "Paste a script"), ("upload", "Upload a script")],
+        label=_("Source"),
+        choices=[
+            ("command", _("Command")),
+            ("script", _("Paste a script")),
+            ("upload", _("Upload a script")),
+        ],
         widget=forms.RadioSelect,
     )
     command = lines_field(
-        "Command", "python train.py --epochs 10", 3, "For bash. On several nodes, each runs it."
+        _("Command"), "python train.py --epochs 10", 3, _("For bash. On several nodes, each runs it.")
     )
     script = lines_field(
-        "Script",
+        _("Script"),
         "#!/bin/bash\n#SBATCH --gpus=4\n#SBATCH --time=2:00:00\n\nsrun python train.py",
         12,
-        "An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines.",
+        _("An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines."),
     )
     upload = forms.FileField(
-        label="Script file",
+        label=_("Script file"),
         required=False,
-        help_text="An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines.",
+        help_text=_("An sbatch script, unchanged. What you fill in below wins over its #SBATCH lines."),
     )
-    project = forms.CharField(widget=forms.Select)
-    name = line_field("Name", "Optional", most=200)
+    project = forms.CharField(label=_("Project"), widget=forms.Select)
+    name = line_field(_("Name"), _("Optional"), most=200)
     tier = forms.ChoiceField(
-        choices=[("", "Automatic"), *TIER_CHOICES], required=False, widget=forms.RadioSelect
+        label=_("Tier"),
+        choices=[("", _("Automatic")), *translated(TIER_CHOICES)],
+        required=False,
+        widget=forms.RadioSelect,
     )
-    gpus = count_field("GPUs", 0, "In total. 0 is CPU-only.")
-    gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.Select)
-    cluster = forms.CharField(required=False, widget=forms.Select)
-    time = line_field("Time limit", "The tier's default", "Minutes, or H:MM:SS.")
-    nodes = count_field("Nodes", 1)
-    cpus = count_field("CPUs for each task", 1)
-    memory = line_field("Memory for each node", "64G")
-    array = line_field("Array", "0-9%2")
-    dependency = line_field("Dependency", "afterok:WORKLOAD")
-    directory = line_field("Working directory", "The workload's own folder")
-    container_image = line_field("Container image", "/images/pytorch.sqsh", "Needs a cluster with Pyxis.")
-    container_mounts = line_field("Container mounts", "/data:/data")
+    gpus = count_field(_("GPUs"), 0, _("In total. 0 is CPU-only."))
+    gpu_model = forms.CharField(label=_("GPU model"), required=False, widget=forms.Select)
+    cluster = forms.CharField(label=_("Cluster"), required=False, widget=forms.Select)
+    time = line_field(_("Time limit"), _("The tier's default"), _("Minutes, or H:MM:SS."))
+    nodes = count_field(_("Nodes"), 1)
+    cpus = count_field(_("CPUs for each task"), 1)
+    memory = line_field(_("Memory for each node"), "64G")
+    array = line_field(_("Array"), "0-9%2")
+    dependency = line_field(_("Dependency"), "afterok:WORKLOAD")
+    directory = line_field(_("Working directory"), _("The workload's own folder"))
+    container_image = line_field(
+        _("Container image"), "/images/pytorch.sqsh", _("Needs a cluster with Pyxis.")
+    )
+    container_mounts = line_field(_("Container mounts"), "/data:/data")
     environment = lines_field(
-        "Environment", "NAME=value", 3, "One variable a line. Values are never shown again."
+        _("Environment"), "NAME=value", 3, _("One variable a line. Values are never shown again.")
     )
-    notify = forms.BooleanField(label="Email me when it ends", required=False)
+    notify = forms.BooleanField(label=_("Email me when it ends"), required=False)
     kind = choice_field(
-        "Kind",
-        [("", "Automatic"), *((kind.value, kind.label) for kind in Workload.SUBMITTED_KINDS)],
-        "Sweeps and notebooks go to the cheapest card that fits.",
+        _("Kind"),
+        [("", _("Automatic")), *translated((kind.value, kind.label) for kind in Workload.SUBMITTED_KINDS)],
+        _("Sweeps and notebooks go to the cheapest card that fits."),
     )
-    gpu_memory = count_field("Memory of each GPU", 0, "In GB, at least.")
-    gpu_vendor = choice_field("Vendor", _any_of(Vendor))
-    precision = choice_field("Precision", _any_of(Precision))
-    region = forms.CharField(required=False, widget=forms.Select)
-    volumes = forms.MultipleChoiceField(required=False)
-    reservation = forms.CharField(required=False)
+    gpu_memory = count_field(_("Memory of each GPU"), 0, _("In GB, at least."))
+    gpu_vendor = choice_field(_("Vendor"), _any_of(Vendor))
+    precision = choice_field(_("Precision"), _any_of(Precision))
+    region = forms.CharField(label=_("Region"), required=False, widget=forms.Select)
+    volumes = forms.MultipleChoiceField(label=_("Volumes"), required=False)
+    reservation = forms.CharField(label=_("Reservation"), required=False)
     deadline = forms.CharField(
-        label="Deadline (UTC)",
+        label=with_zone(_("Deadline")),
         required=False,
         max_length=100,
-        widget=moment_input(),
-        help_text="When it should have ended. You are warned if that is at risk.",
+        widget=MomentInput,
+        help_text=_("When it should have ended. You are warned if that is at risk."),
     )
     failover = choice_field(
-        "If its cluster is lost",
+        _("If its cluster is lost"),
         FAILOVER.items(),
-        "Automatic starts it again, unless it names a cluster or a local folder, or forbids requeueing.",
+        _("Automatic starts it again, unless it names a cluster or a local folder, or forbids requeueing."),
     )
-    cross_vendor = forms.BooleanField(label="It may start again on another vendor's GPUs", required=False)
+    cross_vendor = forms.BooleanField(label=_("It may start again on another vendor's GPUs"), required=False)
 
     def __init__(self, *args: Any, actor: Actor, project: str = "", reservation: str = "") -> None:
         super().__init__(*args)
@@ -125,14 +140,19 @@ class SubmitForm(Form):
         regions = {region for region in clusters.values() if region and self._may_run_in(region)}
         choices = {
             "project": [(project.slug, project.name) for project in self.projects],
-            "gpu_model": [("", "Any"), *((model, model.upper()) for model in models.distinct())],
-            "cluster": [("", "Any"), *((name, name) for name in clusters)],
-            "region": [("", "Any"), *((region, region) for region in sorted(regions))],
+            "gpu_model": [("", gettext("Any")), *((model, model.upper()) for model in models.distinct())],
+            "cluster": [("", gettext("Any")), *((name, name) for name in clusters)],
+            "region": [("", gettext("Any")), *((region, region) for region in sorted(regions))],
         }
         for name, offered in choices.items():
             self.fields[name].widget.choices = offered
         self._offer_volumes(actor)
         self._offer_reservations(actor, reservation)
+
+    def start_from(self, template: JobTemplate) -> None:
+        self.initial = {**self.initial, "source": "script", "script": template.script, "gpus": None}
+        self.initial["kind"] = template.kind
+        self.fields["script"].widget.attrs |= {"rows": 24, "wrap": "off"}
 
     def _may_run_in(self, region: str) -> bool:
         return any(p.allowed_regions is None or region in p.allowed_regions for p in self.projects)
@@ -157,7 +177,8 @@ class SubmitForm(Form):
 
     @property
     def uses_placement(self) -> bool:
-        return any(self[name].value() for name in PLACEMENT)
+        # A template's kind is no reason to unfold the section.
+        return any(self[name].value() for name in PLACEMENT if self.is_bound or name != "kind")
 
     @property
     def advanced(self) -> list[forms.BoundField]:
@@ -170,12 +191,19 @@ class SubmitForm(Form):
     def clean_environment(self) -> dict[str, str]:
         return environment_in(self.cleaned_data["environment"])
 
+    def clean_deadline(self) -> str:
+        """In UTC, as the action takes it. What is no date, such as now+6hours, is for the action to read."""
+        moment = moment_in(self.cleaned_data["deadline"])
+        return moment.strftime(FORMAT) if moment else self.cleaned_data["deadline"]
+
     def clean_upload(self) -> str:
         upload: UploadedFile | None = self.cleaned_data["upload"]
         if upload is None or self.cleaned_data.get("source") != "upload":
             return ""
         if (upload.size or 0) > MOST_SCRIPT_BYTES:
-            raise forms.ValidationError("The script is over 1 MB. Keep its data in files of their own.")
+            raise forms.ValidationError(
+                gettext("The script is over 1 MB. Keep its data in files of their own.")
+            )
         try:
             script = decode_script(upload.read())
         except ScriptError as error:

@@ -5,6 +5,7 @@ from portal.pages import (
     brand,
     contract,
     dashboard,
+    preferences,
     projects,
     quotas,
     reservations,
@@ -60,6 +61,7 @@ urlpatterns = [
     path("contract/", contract.index, name="contract"),
     path("settings/", tenant.index, name="settings"),
     path("settings/members/", tenant.members, name="settings-members"),
+    path("preferences/", preferences.index, name="preferences"),
     path("tokens/", tokens.index, name="tokens"),
     path("tokens/<int:token_id>/revoke/", tokens.revoke, name="token-revoke"),
 ]

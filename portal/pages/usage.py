@@ -3,39 +3,50 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from django import forms
-from django.core.paginator import Paginator
-from django.db.models import Min, Q, QuerySet
+from django.db.models import Min, Q, QuerySet, Sum
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.utils.http import content_disposition_header
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import DATES, Form
+from portal.pages.listing import Filter, Listing, Sort, listing
 from portal.pages.periods import Period, usual_periods
 from portal.pages.serving.spending import by_project, estimated_tokens, token_use, visible_spending
+from portal.pages.workloads import TIERS
 from tenants.billing.exports import export_response
-from tenants.billing.usage import totals_between, usage_between, visible_usage
+from tenants.billing.usage import totals_between, usage_between, usage_by_source, visible_usage
 from tenants.errors import Refused
 from tenants.models import Meter, UsageRow
 from tenants.models.usage import OF_JOBS
 
-PAGE_SIZE = 25
 MOST_DAYS_CHARTED = 190
-DIMENSIONS = {"project": "By project", "tier": "By tier", "gpu_model": "By GPU model"}
+DIMENSIONS = {"project": _("By project"), "tier": _("By tier"), "gpu_model": _("By GPU model")}
+# Of runs, each of which is several rows of the ledger.
+SORTS = (
+    Sort("project", _("Project"), Min("project")),
+    Sort("person", _("Person"), Min("user")),
+    Sort("tier", _("Tier"), Min("tier")),
+    Sort("cluster", _("Where"), Min("cluster")),
+    Sort("start", _("Start"), "began", descending=True),
+    Sort("used", _("Used"), Sum("quantity", filter=Q(meter=Meter.GPU_SECONDS), default=0), descending=True),
+)
 
 
 class PeriodForm(Form):
-    first = forms.DateField(label="From", required=False, validators=DATES)
-    last = forms.DateField(label="To", required=False, validators=DATES)
+    first = forms.DateField(label=_("From"), required=False, validators=DATES)
+    last = forms.DateField(label=_("To"), required=False, validators=DATES)
 
     def period(self) -> Period:
         values = self.values()
         month = Period.month_of(values["first"] or values["last"] or timezone.now().date())
         period = Period(values["first"] or month.first, values["last"] or month.last)
         if period.first > period.last:
-            raise Refused("The period ends before it starts.")
+            raise Refused(gettext("The period ends before it starts."))
         return period
 
 
@@ -61,9 +72,22 @@ def _shares(totals: dict[tuple[str, ...], Decimal], position: int) -> list[Share
 
 
 def _runs(rows: QuerySet[UsageRow], period: Period) -> QuerySet:
-    """Newest first, so that only one page of them has to be added up."""
+    """Only their sources, so that only one page of them has to be added up."""
     touching = rows.filter(Q(end__gt=period.start) | Q(start__gte=period.start), start__lt=period.end)
     return touching.values("source").annotate(began=Min("start")).order_by("-began", "source")
+
+
+def _page_of_runs(request: PageRequest, runs: QuerySet, projects: set[str]) -> Listing:
+    choices = [(slug, slug) for slug in sorted(projects)]
+    return listing(
+        request,
+        runs,
+        search=["workload", "user", "project", "cluster"],
+        filters=[Filter("project", gettext("Project"), gettext("Any project"), choices, closed=False), TIERS],
+        sorts=SORTS,
+        sorted_by="-start",
+        anchor="runs",
+    )
 
 
 @page("GET")
@@ -72,13 +96,19 @@ def index(request: PageRequest) -> HttpResponse:
     try:
         period = PeriodForm(request.GET).period()
     except Refused as error:
-        period, problem = Period.month_of(today), f"{error} This month is shown instead."
+        period = Period.month_of(today)
+        problem = gettext("%(problem)s This month is shown instead.") % {"problem": error}
     rows = visible_usage(request.actor).filter(OF_JOBS)
     spending = visible_spending(request.actor)
     tokens, estimated = token_use(spending, period), estimated_tokens(request.actor, period)
     totals = totals_between(rows, period.start, period.end, "meter", *DIMENSIONS)
-    runs = Paginator(_runs(rows, period), PAGE_SIZE).get_page(request.GET.get("page"))
-    on_page = rows.filter(source__in=[run["source"] for run in runs])
+    runs = _runs(rows, period)
+    shown = _page_of_runs(request, runs, {project for _meter, project, *_rest in totals})
+    places = {run["source"]: place for place, run in enumerate(shown)}
+    on_page = sorted(
+        usage_by_source(rows.filter(source__in=places), period.start, period.end),
+        key=lambda pair: (places[pair[0]], "cpu" in pair[1].meter),
+    )
     context = {
         "period": period,
         "problem": problem,
@@ -90,8 +120,9 @@ def index(request: PageRequest) -> HttpResponse:
         "token_projects": by_project(spending, period),
         "estimated": sum(estimated.values()),
         "token_models": [(line, estimated.get(line.name)) for line in tokens.models],
-        "page": runs,
-        "rows": list(usage_between(on_page, period.start, period.end))[::-1],
+        "runs": runs.count(),
+        "page": shown,
+        "rows": [usage for _source, usage in on_page],
         "visible_projects": set(request.actor.projects().values_list("slug", flat=True)),
     }
     return render(request, "pages/usage.html", context, status=400 if problem else 200)

@@ -4,33 +4,47 @@ from dataclasses import asdict
 
 from django import forms
 from django.contrib import messages
-from django.core.paginator import Paginator
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Q, Sum
+from django.db.models.functions import Lower
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from inference.models import Spending
 from portal.pages.door import PageRequest, page
+from portal.pages.fields import translated
 from portal.pages.forms import Form
+from portal.pages.listing import Filter, Sort, listing, project_filter
 from portal.pages.serving.spending import tally_of
 from scheduling.actions.stopping import cancel_workload, may_cancel
 from scheduling.actions.submitting import resubmit_workload
-from scheduling.models import Workload
+from scheduling.models import Attempt, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
 from scheduling.submission import Submission
 from scheduling.visibility import find_workload, visible_workloads
 from tenants.billing.usage import visible_usage
 from tenants.models.usage import OF_JOBS
+from tenants.tiers import TIER_CHOICES
 
-PAGE_SIZE = 25
 ACTIVE = "active"
 MOST_JOB_ID_DIGITS = 10
-
-
-class FilterForm(Form):
-    q = forms.CharField(label="Search", required=False, max_length=200)
-    state = forms.ChoiceField(choices=[(ACTIVE, "Active"), *Workload.State.choices], required=False)
-    project = forms.CharField(required=False)
+STATES = Filter(
+    "state",
+    _("State"),
+    _("Any state"),
+    [(ACTIVE, _("Active")), *translated(Workload.State.choices)],
+    lambda state: Q(ended_at=None) if state == ACTIVE else Q(state=state),
+)
+TIERS = Filter("tier", _("Tier"), _("Any tier"), translated(TIER_CHOICES))
+SORTS = (
+    Sort("name", _("Workload"), Lower("name")),
+    Sort("state", _("State")),
+    Sort("tier", _("Tier")),
+    Sort("gpus", _("GPUs"), descending=True),
+    Sort("cluster", _("Cluster"), "cluster__name"),
+    Sort("submitted", _("Submitted"), "created_at", descending=True),
+)
 
 
 class OutputForm(Form):
@@ -45,29 +59,44 @@ class ResubmitForm(Form):
     key = forms.CharField(max_length=200, required=False)
 
 
-def _matching(workloads: QuerySet[Workload], q: str, state: str, project: str) -> QuerySet[Workload]:
-    if q:
-        named = Q(name__icontains=q) | Q(pk=q) | Q(user__email__icontains=q)
-        is_job_id = q.isdecimal() and len(q) <= MOST_JOB_ID_DIGITS
-        workloads = workloads.filter(named | Q(slurm_job_id=int(q)) if is_job_id else named)
-    if state:
-        workloads = workloads.filter(ended_at=None) if state == ACTIVE else workloads.filter(state=state)
-    return workloads.filter(project__slug=project) if project else workloads
+def _with_id(word: str) -> Q:
+    is_job_id = word.isdecimal() and len(word) <= MOST_JOB_ID_DIGITS
+    return Q(pk=word) | Q(slurm_job_id=int(word)) if is_job_id else Q(pk=word)
+
+
+def in_reservation(reservation_id: str) -> Q:
+    # A job sent straight to Slurm names it only on its attempt.
+    sent = Attempt.objects.filter(reservation=reservation_id).values("workload")
+    return Q(reservation=reservation_id) | Q(pk__in=sent)
 
 
 @page("GET")
 def index(request: PageRequest) -> HttpResponse:
-    actor, form = request.actor, FilterForm(request.GET)
-    filters = form.values()
-    workloads = (
-        _matching(visible_workloads(actor), **filters).defer("submission").order_by("-created_at", "id")
-    )
+    actor, reservation = request.actor, request.GET.get("reservation", "")
+    filters = [
+        STATES,
+        project_filter(actor.projects().order_by("name")),
+        TIERS,
+        # Only a reservation's page leads here, so there is nothing else to offer.
+        Filter(
+            "reservation",
+            gettext("Reservation"),
+            gettext("Any reservation"),
+            [(reservation, reservation)],
+            in_reservation,
+            closed=False,
+        ),
+    ]
+    workloads = visible_workloads(actor).defer("submission")
     context = {
-        "form": form,
-        "filters": filters,
-        "filtered": any(filters.values()),
-        "page": Paginator(workloads, PAGE_SIZE).get_page(request.GET.get("page")),
-        "projects": actor.projects(),
+        "page": listing(
+            request,
+            workloads,
+            search=["name", "user__email", _with_id],
+            filters=filters,
+            sorts=SORTS,
+            sorted_by="-submitted",
+        ),
         "may_submit": actor.projects("submit_work").exists(),
     }
     return render(request, f"pages/workloads/{'list' if request.htmx else 'index'}.html", context)
@@ -120,5 +149,7 @@ def cancel(request: PageRequest, workload_id: str) -> HttpResponse:
 def resubmit(request: PageRequest, workload_id: str) -> HttpResponse:
     original = find_workload(request.actor, workload_id)
     workload = resubmit_workload(request.actor, original, ResubmitForm(request.POST).values()["key"])
-    messages.success(request, f"This is a new workload, from the same request as {original}.")
+    messages.success(
+        request, gettext("This is a new workload, from the same request as %(id)s.") % {"id": original}
+    )
     return redirect("workload", workload.pk)

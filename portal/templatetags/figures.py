@@ -5,35 +5,49 @@ from decimal import ROUND_DOWN, Decimal
 
 from django import template
 from django.utils import timezone
+from django.utils.formats import date_format, get_format
 from django.utils.html import format_html
+from django.utils.translation import gettext, gettext_noop
 
 from scheduling.models import Attempt, Workload
 
 register = template.Library()
 
-UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+UNITS = (
+    (86400, gettext_noop("%(count)d d")),
+    (3600, gettext_noop("%(count)d h")),
+    (60, gettext_noop("%(count)d min")),
+    (1, gettext_noop("%(count)d s")),
+)
 LARGE = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 NOTHING = "\N{EN DASH}"
+
+
+def _local(number: str) -> str:
+    """With the marks of the reader's language. In many, "1,000" is one."""
+    return number.translate(
+        {ord(","): get_format("THOUSAND_SEPARATOR"), ord("."): get_format("DECIMAL_SEPARATOR")}
+    )
 
 
 @register.filter
 def hours(seconds: Decimal | int) -> str:
     value = Decimal(seconds or 0) / 3600
     if 0 < value < Decimal("0.01"):
-        return "<0.01"
-    return f"{value:,.{2 if 0 < value < 10 else 1 if 0 < value < 1000 else 0}f}"
+        return _local("<0.01")
+    return _local(f"{value:,.{2 if 0 < value < 10 else 1 if 0 < value < 1000 else 0}f}")
 
 
 @register.filter
 def exact(quantity: Decimal) -> str:
-    return f"{Decimal(quantity).normalize():,f}"
+    return _local(f"{Decimal(quantity).normalize():,f}")
 
 
 @register.filter
 def amount(quantity: Decimal) -> str:
     """Rounded down, so that a quota doesn't look used up before it is."""
     if 0 < quantity < Decimal("0.01"):
-        return "<0.01"
+        return _local("<0.01")
     return exact(quantity.quantize(Decimal("0.01" if quantity < 10 else "0.1"), ROUND_DOWN))
 
 
@@ -51,7 +65,7 @@ def short(count: Decimal | int) -> str:
 def price(amount: Decimal | None) -> str:
     if amount is None:
         return NOTHING
-    return f"{amount:,.2f}" if amount == round(amount, 2) else exact(amount)
+    return _local(f"{amount:,.2f}") if amount == round(amount, 2) else exact(amount)
 
 
 @register.filter
@@ -61,8 +75,8 @@ def span(amount: int, unit_seconds: int = 1) -> str:
     for size, unit in UNITS:
         count, left = divmod(left, size)
         if count:
-            parts.append(f"{count} {unit}")
-    return " ".join(parts) or "None"
+            parts.append(gettext(unit) % {"count": count})
+    return " ".join(parts) or gettext("None")
 
 
 @register.filter
@@ -71,21 +85,34 @@ def elapsed(run: Workload | Attempt) -> str:
     if run.started_at is None:
         return NOTHING
     seconds = max(0, int(((run.ended_at or timezone.now()) - run.started_at).total_seconds()))
-    clock = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    shown = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
     ticking = run.state == Workload.State.RUNNING
-    return format_html('<span data-seconds="{}">{}</span>', seconds, clock) if ticking else clock
+    return format_html('<span data-seconds="{}">{}</span>', seconds, shown) if ticking else shown
+
+
+def _zoned(moment: datetime, layout: str) -> str:
+    """In the viewer's zone, which it names. Some zones have only an offset for a name."""
+    local = timezone.localtime(moment)
+    zone = local.tzname() or ""
+    return f"{date_format(local, layout)} {zone if zone.isalpha() else f'UTC{zone}'}"
 
 
 @register.filter
 def stamp(moment: datetime | None) -> str:
-    return f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC" if moment else NOTHING
+    # Translators: a date format of Django's.
+    return _zoned(moment, gettext("j M Y, H:i:s")) if moment else NOTHING
+
+
+@register.filter
+def clock(moment: datetime) -> str:
+    return _zoned(moment, "H:i")
 
 
 @register.filter
 def when(moment: datetime) -> str:
     """To the minute, with the year only if it is another."""
-    year = "" if moment.year == timezone.now().year else f" {moment.year}"
-    return f"{moment.day} {moment:%b}{year}, {moment:%H:%M} UTC"
+    this_year = timezone.localdate(moment).year == timezone.localdate().year
+    return _zoned(moment, gettext("j M, H:i") if this_year else gettext("j M Y, H:i"))
 
 
 @register.filter
@@ -100,8 +127,9 @@ def expected_start(workload: Workload) -> str:
     if starts is None or not waits(workload):
         return ""
     if starts < now + timedelta(minutes=1):
-        return "any moment now"
-    return f"by about {starts:%H:%M} UTC" if starts.date() == now.date() else f"by about {when(starts)}"
+        return gettext("any moment now")
+    today = timezone.localdate(starts) == timezone.localdate(now)
+    return gettext("by about %(time)s") % {"time": clock(starts) if today else when(starts)}
 
 
 @register.filter
@@ -109,7 +137,8 @@ def ago(moment: datetime | None) -> str:
     if moment is None:
         return NOTHING
     seconds = int((timezone.now() - moment).total_seconds())
-    words = next(
-        (f"{seconds // size} {unit} ago" for size, unit in UNITS[:-1] if seconds >= size), "Just now"
+    past = next(
+        (gettext(unit) % {"count": seconds // size} for size, unit in UNITS[:-1] if seconds >= size), ""
     )
+    words = gettext("%(time)s ago") % {"time": past} if past else gettext("Just now")
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), stamp(moment), words)

@@ -5,10 +5,15 @@ const LONGEST_WAIT_MS = 10_000;
 
 const indicator = document.querySelector("[data-socket]");
 const map = document.getElementById("map");
+const pause = document.querySelector("[data-pause]");
 let failures = 0;
+let connection = "";
+let undrawn = null; // the newest map, while paused
+let retry = null;
+export let paused = false;
 
 function refresh() {
-  if (!document.hidden) document.body.dispatchEvent(new Event("refresh"));
+  if (!document.hidden && !paused) document.body.dispatchEvent(new Event("refresh"));
 }
 
 // Don't take text from under someone who is copying it. A later refresh catches up.
@@ -20,13 +25,17 @@ function spareSelection({ detail }) {
   if (!selection.isCollapsed && detail.target.contains(selection.anchorNode)) detail.shouldSwap = false;
 }
 
-function show(state, words) {
-  if (indicator.dataset.state === state) return;
+function show(now = connection) {
+  connection = now;
+  const state = paused ? "paused" : connection;
+  if (!state || indicator.dataset.state === state) return;
   indicator.dataset.state = state;
-  indicator.textContent = words;
+  indicator.textContent = indicator.dataset[state];
 }
 
 function drawMap(html) {
+  undrawn = paused ? html : null;
+  if (paused) return;
   const focused = map.contains(document.activeElement) && document.activeElement.id;
   map.innerHTML = html;
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
@@ -40,12 +49,9 @@ function connect() {
     clearTimeout(watchdog);
     socket.onmessage = socket.onclose = null;
     socket.close();
-    show("closed", "Reconnecting");
+    show("closed");
     const wait = Math.min(500 * 2 ** failures++, LONGEST_WAIT_MS) * (0.5 + Math.random() / 2);
-    setTimeout(() => {
-      refresh(); // this is also how a page learns that its viewer has been signed out
-      connect();
-    }, wait);
+    retry = setTimeout(tryAgain, wait);
   }
 
   socket.onclose = reconnect;
@@ -54,14 +60,29 @@ function connect() {
     failures = 0;
     clearTimeout(watchdog);
     watchdog = setTimeout(reconnect, SILENCE_MS);
-    show("open", "Live");
+    show("open");
     if (update.map) drawMap(update.map);
     if (update.refresh) refresh();
   };
 }
 
+function tryAgain() {
+  clearTimeout(retry);
+  retry = null;
+  refresh(); // this is also how a page learns that its viewer has been signed out
+  connect();
+}
+
+pause?.addEventListener("click", () => {
+  pause.setAttribute("aria-pressed", (paused = !paused));
+  show(connection || "closed");
+  if (undrawn) drawMap(undrawn);
+  refresh();
+});
+
 if (indicator) {
   connect();
+  addEventListener("online", () => retry && tryAgain());
   document.addEventListener("visibilitychange", refresh);
 }
 

@@ -1,5 +1,7 @@
 // Follows a workload's output from near its end, a bounded piece at a time.
 
+import { paused } from "./live.js";
+
 const PIECE_BYTES = 64 * 1024;
 const MOST_BYTES_SHOWN = 2 * 1024 * 1024;
 const PAUSE_MS = 1000;
@@ -7,6 +9,7 @@ const LONGEST_PAUSE_MS = 5000;
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 const panel = document.getElementById("output");
+const words = panel.dataset;
 const screen = panel.querySelector("pre");
 const status = panel.querySelector("[data-status]");
 const form = panel.querySelector("form");
@@ -28,8 +31,8 @@ async function read(range) {
   return response.ok ? piece : { error: piece.error, lasting: response.status < 500 };
 }
 
-function say(words) {
-  if (status.textContent !== words) status.textContent = words;
+function say(news) {
+  if (status.textContent !== news) status.textContent = news;
 }
 
 function offerChoices(piece) {
@@ -40,7 +43,7 @@ function offerChoices(piece) {
   }
   if (piece.attempts.length > 1 && attempt.length !== piece.attempts.length + 1) {
     const chosen = attempt.value;
-    attempt.replaceChildren(new Option("Latest", ""), ...piece.attempts.map((number) => new Option(number)));
+    attempt.replaceChildren(new Option(words.latest, ""), ...piece.attempts.map((number) => new Option(number)));
     attempt.value = chosen;
     attempt.parentElement.hidden = false;
   }
@@ -67,9 +70,9 @@ async function follow() {
   let pause = PAUSE_MS;
   screen.replaceChildren("");
   earlier.hidden = true;
-  say("Loading");
+  say(words.loading);
   while (view === mine) {
-    const lost = { error: "The portal is not answering. Trying again." };
+    const lost = { error: words.lost };
     const piece = await read({ offset: view.next ?? -PIECE_BYTES }).catch(() => lost);
     if (view !== mine) return;
     if (piece.error) {
@@ -79,14 +82,14 @@ async function follow() {
       offerChoices(piece);
       if (view.file && (piece.file !== view.file || piece.size < view.next)) return follow();
       const following = piece.file && append(piece);
-      if (piece.complete) return say(piece.size ? "Complete" : "It wrote nothing here");
+      if (piece.complete) return say(piece.size ? words.complete : words.empty);
       if (following && piece.size - view.start > MOST_BYTES_SHOWN) return follow();
-      say(piece.file ? "Following" : "Waiting for it to start");
+      say(piece.file ? words.following : words.waiting);
       if (following && piece.text && piece.next_offset < piece.size) continue;
     }
     pause = piece.text ? PAUSE_MS : Math.min(pause * 1.3, LONGEST_PAUSE_MS);
     do await new Promise((resolve) => setTimeout((wake = resolve), pause));
-    while (document.hidden);
+    while (document.hidden || paused);
   }
 }
 
@@ -94,7 +97,7 @@ earlier.addEventListener("click", async () => {
   const mine = view;
   const end = view.start;
   const offset = Math.max(0, end - PIECE_BYTES);
-  const piece = await read({ offset, limit: end - offset }).catch(() => ({ error: "That could not be read." }));
+  const piece = await read({ offset, limit: end - offset }).catch(() => ({ error: words.unread }));
   if (view !== mine || view.start !== end) return;
   if (piece.error) return say(piece.error);
   screen.prepend(plain(piece.text));

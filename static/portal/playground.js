@@ -2,7 +2,11 @@
 
 const form = document.getElementById("playground");
 const NEAR_THE_END = 80; // pixels
-const count = new Intl.NumberFormat("en-GB");
+const words = document.getElementById("exchange")?.dataset;
+const language = document.documentElement.lang;
+const count = new Intl.NumberFormat(language);
+const tenths = new Intl.NumberFormat(language, { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+const fill = (text, values) => text.replace(/{(\w+)}/g, (_, name) => values[name]);
 
 // A piece may end anywhere, even inside a character.
 async function* eventsIn(response) {
@@ -22,22 +26,22 @@ async function* answerTo(turns, signal) {
   const response = await fetch(form.action, { method: "POST", body, headers, signal, redirect: "manual" });
   if (response.ok) yield* eventsIn(response);
   else if (response.headers.get("Content-Type") === "application/json") yield await response.json();
-  else if (response.status === 0 || response.status === 403) yield { error: "You have been signed out. Reload the page." };
-  else yield { error: `The portal answered ${response.status}. Try again, or start a new conversation.` };
+  else if (response.status === 0 || response.status === 403) yield { error: words.signedOut };
+  else yield { error: fill(words.failed, { status: response.status }) };
 }
 
 function duration(ms) {
-  return ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`;
+  return ms < 1000 ? `${Math.round(ms)} ms` : `${tenths.format(ms / 1000)} s`;
 }
 
 function figures({ began, first, last, usage, finish, stopped }) {
   const flowing = usage?.output > 1 && last - first > 100;
   return [
-    stopped && "Stopped",
-    finish === "length" && "Ended at the token limit",
-    first && `First token in ${duration(first - began)}`,
-    usage && `${count.format(usage.input)} tokens in, ${count.format(usage.output)} out`,
-    flowing && `${count.format(Math.round((1000 * (usage.output - 1)) / (last - first)))} a second`,
+    stopped && words.stopped,
+    finish === "length" && words.limit,
+    first && fill(words.first, { time: duration(first - began) }),
+    usage && fill(words.tokens, { input: count.format(usage.input), output: count.format(usage.output) }),
+    flowing && fill(words.rate, { tokens: count.format(Math.round((1000 * (usage.output - 1)) / (last - first))) }),
   ].filter(Boolean).join(" · ");
 }
 
@@ -61,7 +65,7 @@ function start() {
     const now = state.querySelector("[data-state]")?.dataset.state;
     const detail = now === "unloaded" ? "" : state.querySelector("[data-status]")?.textContent;
     const cold = ["unloaded", "inspecting", "loading"].includes(now) && waiting.dataset.model === model.value;
-    waiting.textContent = cold ? `Loading the model. ${detail}` : "Waiting for the first token";
+    waiting.textContent = cold ? `${words.loading} ${detail}` : words.waiting;
   }
 
   function setBusy(controller) {
@@ -107,7 +111,7 @@ function start() {
     } catch {
       seen.stopped = request.signal.aborted;
     }
-    if (!seen.done && !seen.stopped) seen.error ??= "The connection was lost before the answer's end.";
+    if (!seen.done && !seen.stopped) seen.error ??= words.lost;
     keepingTheEnd(() => {
       part(".waiting")?.remove();
       part("[data-figures]").textContent = figures(seen);

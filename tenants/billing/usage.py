@@ -76,6 +76,10 @@ def _share(start: datetime, end: datetime) -> Expression:
 
 def usage_between(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> Iterator[Usage]:
     """Cut rows at the period's ends, and join the slices in which a running job was recorded."""
+    return (usage for _, usage in usage_by_source(rows, start, end))
+
+
+def usage_by_source(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> Iterator[tuple[str, Usage]]:
     runs = (
         _within(rows, start, end)
         .values("source", "tenant__slug", *DIMENSIONS)
@@ -88,12 +92,15 @@ def usage_between(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> I
         .order_by("first", "source", "meter")
     )
     return (
-        Usage(
-            tenant=run["tenant__slug"],
-            quantity=run["total"].quantize(PRECISION),
-            start=max(run["first"], start),
-            end=min(run["last"], end),
-            **{name: run[name] for name in DIMENSIONS},
+        (
+            run["source"],
+            Usage(
+                tenant=run["tenant__slug"],
+                quantity=run["total"].quantize(PRECISION),
+                start=max(run["first"], start),
+                end=min(run["last"], end),
+                **{name: run[name] for name in DIMENSIONS},
+            ),
         )
         for run in runs.iterator(chunk_size=2000)
     )

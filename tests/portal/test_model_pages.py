@@ -66,7 +66,7 @@ def test_the_catalogue_shows_what_a_tenant_may_use_and_nothing_of_how_staff_run_
     ]
 
     page = words(client.get("/models/"))
-    assert "listed Ready Chat On demand Shared It answers at once." in page
+    assert "listed Ready Chat Always on Shared It runs outside the clusters, and is never unloaded." in page
     assert "Input token 1 unit Output token 3 units" in page
     assert "public Loading Chat On demand Shared Fetching weights: 40% of 269 MB Context 8,192" in page
     assert "pinned Failing Chat On demand Dedicated It ran out of memory." in page

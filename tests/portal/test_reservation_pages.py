@@ -118,7 +118,7 @@ def test_an_admin_picks_a_day_books_it_and_is_told_how_to_use_it(acme):
         ({"gpu_model": "z1"}, 400, "No z1 GPUs can be booked"),
         ({"starts": "2001-01-01T00:00"}, 400, "Its start has passed"),
         ({"ends": "2001-01-01T00:00"}, 400, "end after it starts"),
-        ({"ends": "9999-12-31T23:59-23:00"}, 400, "less than or equal"),
+        ({"ends": "9999-12-31T23:59-23:00"}, 400, "a year from 1970 to 9000"),
         ({"ends": "soon"}, 400, "valid date/time"),
     ],
 )

@@ -4,11 +4,23 @@ from dataclasses import dataclass
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from inference.reading.budgets import Window, windows_of
+from portal.pages.asking import asking_for
 from portal.pages.door import PageRequest, page
+from portal.pages.listing import Filter, Sort, listing
 from scheduling.actions.quotas import WARN_AT
 from tenants.models import Project
+
+LEVELS = Filter(
+    "level",
+    _("Level"),
+    _("Any level"),
+    [("low", _("Running low")), ("capped", _("With a cap"))],
+    lambda level: lambda budget: budget.capped if level == "capped" else budget.fullest.level,
+)
+SORTS = (Sort("project", _("Project"), "project__name"), Sort("spent", _("Part spent"), "percent"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +52,10 @@ class Budget:
         return any(g.window.cap is not None or g.changes or g.window.spent for g in self.gauges)
 
     @property
+    def capped(self) -> bool:
+        return any(gauge.window.cap is not None for gauge in self.gauges)
+
+    @property
     def fullest(self) -> BudgetGauge:
         """Of two that are used up, the week is the one to wait for."""
         return max(reversed(self.gauges), key=lambda gauge: gauge.percent)
@@ -62,4 +78,8 @@ def running_low(budgets: Iterable[Budget]) -> list[Budget]:
 @page("GET")
 def index(request: PageRequest) -> HttpResponse:
     budgets = sorted(budgets_of(request.actor.projects().order_by("name")), key=lambda b: not b.matters)
-    return render(request, f"pages/budgets/{'list' if request.htmx else 'index'}.html", {"budgets": budgets})
+    shown = listing(
+        request, budgets, search=["project__name", "project__slug"], filters=[LEVELS], sorts=SORTS, size=10
+    )
+    context = {"page": shown, "may_ask": asking_for(request.actor)}
+    return render(request, f"pages/budgets/{'list' if request.htmx else 'index'}.html", context)

@@ -3,24 +3,28 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from inference.actions.endpoints import create_model, update_model
-from inference.actions.settling import require_manager
 from inference.models import Endpoint
 from inference.reading.catalogue import may_manage, usable_models
 from inference.reading.fitting import fit_of
 from portal.pages.door import PageRequest, page
+from portal.pages.listing import Filter, Sort, listing
 from portal.pages.periods import Period
 from portal.pages.serving.budgets import budgets_of, running_low
 from portal.pages.serving.choices import calling_projects, likeliest
-from portal.pages.serving.endpoints import find_endpoint, replicas_of, retire_one
-from portal.pages.serving.model_form import ModelForm
+from portal.pages.serving.endpoints import STATES, edit_one, find_endpoint, replicas_of, retire_one
+from portal.pages.serving.model_form import TASKS, ModelForm
 from portal.pages.serving.snippets import KEY_VARIABLE, model_snippets
 from portal.pages.serving.spending import token_use, visible_spending
 from tenants.standing import standing
 
 MODEL = Endpoint.Kind.MODEL
 DAYS_CHARTED = 30
+FILTERS = (Filter("task", _("Serves"), _("Any task"), TASKS), STATES)
+SORTS = (Sort("name", _("Name")), Sort("context", _("Context")), Sort("cost", _("Cost"), "input_cost"))
 
 
 @page("GET")
@@ -28,7 +32,9 @@ def index(request: PageRequest) -> HttpResponse:
     actor, models = request.actor, usable_models(request.tenant)
     projects, example = calling_projects(actor), likeliest(models)
     context = {
-        "models": models,
+        "page": listing(
+            request, models, search=["name", "description"], filters=FILTERS, sorts=SORTS, size=24
+        ),
         "may_call": bool(projects),
         "may_add": actor.projects("manage_project").exists(),
         "low": running_low(budgets_of(projects)),
@@ -44,7 +50,8 @@ def index(request: PageRequest) -> HttpResponse:
 def detail(request: PageRequest, endpoint_id: int) -> HttpResponse:
     actor = request.actor
     model = find_endpoint(actor, MODEL, endpoint_id)
-    manages, period = may_manage(actor, model), Period.ending(timezone.now().date(), DAYS_CHARTED)
+    manages = may_manage(actor, model)
+    period = Period.ending(timezone.localdate(), DAYS_CHARTED, timezone.get_current_timezone())
     context = {
         "endpoint": model,
         "may_manage": manages,
@@ -68,23 +75,15 @@ def create(request: PageRequest) -> HttpResponse:
         with form.showing_refusal():
             values = form.settings()
             model = create_model(actor, project=actor.project(values.pop("project")), **values)
-            messages.success(request, f"{model} is in the catalogue, for everyone in {request.tenant.name}.")
+            words = gettext("%(name)s is in the catalogue, for everyone in %(tenant)s.")
+            messages.success(request, words % {"name": model, "tenant": request.tenant.name})
             return redirect("model", model.pk)
     return render(request, "pages/models/form.html", {"form": form}, status=form.status)
 
 
 @page("GET", "POST")
 def edit(request: PageRequest, endpoint_id: int) -> HttpResponse:
-    actor = request.actor
-    model = find_endpoint(actor, MODEL, endpoint_id)
-    require_manager(actor, model)
-    form = ModelForm.posted(request, actor=actor, endpoint=model)
-    if form.is_valid():
-        with form.showing_refusal():
-            changed = update_model(actor, model, **form.settings())
-            messages.success(request, "Saved." if changed else "Nothing was changed.")
-            return redirect("model", model.pk)
-    return render(request, "pages/models/form.html", {"form": form, "endpoint": model}, status=form.status)
+    return edit_one(request, find_endpoint(request.actor, MODEL, endpoint_id), ModelForm, update_model)
 
 
 @page("POST")

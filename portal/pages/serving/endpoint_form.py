@@ -3,17 +3,20 @@
 from typing import Any, ClassVar
 
 from django import forms
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from federation.models import Cluster, Node
 from inference.models import Endpoint
-from portal.pages.fields import choice_field, count_field, line_field
+from portal.pages.fields import choice_field, count_field, line_field, translated
 from portal.pages.forms import Form
 from portal.pages.serving.choices import offer_projects
 from tenants.access import Actor
 from tenants.tiers import TIER_CHOICES
 
 
-def _needed(label: str, help_text: str = "") -> forms.IntegerField:
+def _needed(label: StrOrPromise, help_text: StrOrPromise = "") -> forms.IntegerField:
     return forms.IntegerField(label=label, min_value=1, help_text=help_text)
 
 
@@ -23,18 +26,24 @@ class EndpointForm(Form):
     DEFAULTS: ClassVar[dict[str, Any]] = {}
     ADVANCED: ClassVar[tuple[str, ...]] = ()
 
-    project = forms.CharField(widget=forms.Select, help_text="Its GPU time is this project's usage.")
-    description = line_field("Description", "Optional", most=300)
-    image = line_field("Container image", "/images/server.sqsh", "Needs a cluster with Pyxis.")
-    serving = forms.ChoiceField(choices=Endpoint.Serving.choices, widget=forms.RadioSelect)
-    min_replicas = count_field("Replicas to keep", 0)
-    tier = choice_field("Their tier", [("", "Automatic"), *TIER_CHOICES], "Any more run on spare GPUs.")
-    max_replicas = _needed("Most replicas", "More start while requests wait.")
-    concurrency = _needed("Requests at once", "On each replica.")
-    idle_seconds = _needed("Idle seconds", "Unused for this long, a replica stops.")
-    start_seconds = _needed("Seconds to start", "A replica that isn't ready by then stops.")
-    gpu_model = forms.CharField(label="GPU model", required=False, widget=forms.Select)
-    cluster = forms.CharField(required=False, widget=forms.Select)
+    project = forms.CharField(
+        label=_("Project"), widget=forms.Select, help_text=_("Its GPU time is this project's usage.")
+    )
+    description = line_field(_("Description"), _("Optional"), most=300)
+    image = line_field(_("Container image"), "/images/server.sqsh", _("Needs a cluster with Pyxis."))
+    serving = forms.ChoiceField(
+        label=_("Serving"), choices=translated(Endpoint.Serving.choices), widget=forms.RadioSelect
+    )
+    min_replicas = count_field(_("Replicas to keep"), 0)
+    tier = choice_field(
+        _("Their tier"), [("", _("Automatic")), *translated(TIER_CHOICES)], _("Any more run on spare GPUs.")
+    )
+    max_replicas = _needed(_("Most replicas"), _("More start while requests wait."))
+    concurrency = _needed(_("Requests at once"), _("On each replica."))
+    idle_seconds = _needed(_("Idle seconds"), _("Unused for this long, a replica stops."))
+    start_seconds = _needed(_("Seconds to start"), _("A replica that isn't ready by then stops."))
+    gpu_model = forms.CharField(label=_("GPU model"), required=False, widget=forms.Select)
+    cluster = forms.CharField(label=_("Cluster"), required=False, widget=forms.Select)
 
     def __init__(self, *args: Any, actor: Actor, endpoint: Endpoint | None = None) -> None:
         super().__init__(*args)
@@ -48,9 +57,12 @@ class EndpointForm(Form):
         offer_projects(self, self.projects)
         found = Node.objects.exclude(gpu_model="").values_list("gpu_model", flat=True).order_by().distinct()
         models = sorted({*found, shown.gpu_model} - {""})
-        self.fields["gpu_model"].widget.choices = [("", "Any"), *((model, model.upper()) for model in models)]
+        self.fields["gpu_model"].widget.choices = [
+            ("", gettext("Any")),
+            *((model, model.upper()) for model in models),
+        ]
         clusters = Cluster.objects.values_list("name", "name")
-        self.fields["cluster"].widget.choices = [("", "Any"), *clusters]
+        self.fields["cluster"].widget.choices = [("", gettext("Any")), *clusters]
         if endpoint:
             del self.fields["name"], self.fields["project"]
 

@@ -1,15 +1,26 @@
 """What a model's pages and a service's have in common."""
 
+from collections.abc import Callable
+
 from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from inference.actions.endpoints import retire_endpoint
+from inference.actions.settling import require_manager
 from inference.models import Endpoint, Replica
 from inference.reading.catalogue import visible_endpoints
 from portal.pages.door import PageRequest
+from portal.pages.fields import translated
+from portal.pages.listing import Filter
+from portal.pages.serving.endpoint_form import EndpointForm
 from tenants.access import Actor
 from tenants.errors import NotFound
 
 MOST_ENDED = 3
+STATES = Filter("state", _("State"), _("Any state"), translated(Endpoint.State.choices))
 
 
 def find_endpoint(actor: Actor, kind: str, endpoint_id: int) -> Endpoint:
@@ -27,7 +38,24 @@ def replicas_of(endpoint: Endpoint) -> list[Replica]:
     return [*rows.filter(ended_at=None), *ended]
 
 
+def edit_one(
+    request: PageRequest, endpoint: Endpoint, form_class: type[EndpointForm], update: Callable[..., object]
+) -> HttpResponse:
+    require_manager(request.actor, endpoint)
+    form = form_class.posted(request, actor=request.actor, endpoint=endpoint)
+    if form.is_valid():
+        with form.showing_refusal():
+            changed = update(request.actor, endpoint, **form.settings())
+            messages.success(request, gettext("Saved.") if changed else gettext("Nothing was changed."))
+            return redirect(endpoint.kind, endpoint.pk)
+    context = {"form": form, "endpoint": endpoint}
+    return render(request, f"pages/{endpoint.kind}s/form.html", context, status=form.status)
+
+
 def retire_one(request: PageRequest, kind: str, endpoint_id: int) -> None:
     endpoint = find_endpoint(request.actor, kind, endpoint_id)
     retire_endpoint(request.actor, endpoint)
-    messages.success(request, f"{endpoint} is retired. Its replicas stop once they have answered.")
+    messages.success(
+        request,
+        gettext("%(name)s is retired. Its replicas stop once they have answered.") % {"name": endpoint},
+    )

@@ -3,42 +3,52 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils import timezone
+from django.utils.text import format_lazy
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from inference.actions.keys import create_key, revoke_key, visible_keys
 from inference.models import Endpoint, Key
 from inference.reading.catalogue import usable_models
+from portal.pages.credentials import STATES, sorts, works
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import Form
+from portal.pages.listing import listing, project_filter
 from portal.pages.serving.budgets import budgets_of, running_low
 from portal.pages.serving.choices import calling_projects, likeliest, offer_models, offer_projects
 from portal.pages.serving.snippets import KEY_VARIABLE, model_snippets
 from tenants.actions.tokens import DEFAULT_DAYS, MOST_DAYS
 from tenants.models import Project
 
-PAGE_SIZE = 25
 
-
-def _limit(label: str) -> forms.IntegerField:
-    widget = forms.NumberInput({"placeholder": "No limit"})
+def _limit(label: StrOrPromise) -> forms.IntegerField:
+    widget = forms.NumberInput({"placeholder": _("No limit")})
     return forms.IntegerField(label=label, required=False, min_value=1, widget=widget)
 
 
 class KeyForm(Form):
-    name = forms.CharField(required=False, help_text="Where it will be used, so that you know it later.")
-    project = forms.CharField(widget=forms.Select, help_text="Its requests spend this project's budget.")
+    name = forms.CharField(
+        label=_("Name"), required=False, help_text=_("Where it will be used, so that you know it later.")
+    )
+    project = forms.CharField(
+        label=_("Project"), widget=forms.Select, help_text=_("Its requests spend this project's budget.")
+    )
     days = forms.IntegerField(
-        label="Days until it expires", initial=DEFAULT_DAYS, help_text=f"Up to {MOST_DAYS}."
+        label=_("Days until it expires"),
+        initial=DEFAULT_DAYS,
+        help_text=format_lazy(_("Up to {most}."), most=MOST_DAYS),
     )
     only_models = forms.MultipleChoiceField(
-        label="Models", required=False, help_text="With none ticked it may use all, and those added later."
+        label=_("Models"),
+        required=False,
+        help_text=_("With none ticked it may use all, and those added later."),
     )
-    requests_per_minute = _limit("Requests a minute")
-    tokens_per_minute = _limit("Tokens a minute")
+    requests_per_minute = _limit(_("Requests a minute"))
+    tokens_per_minute = _limit(_("Tokens a minute"))
 
     def __init__(self, *args: Any, projects: list[Project], models: list[Endpoint], **options: Any) -> None:
         super().__init__(*args, **options)
@@ -69,13 +79,18 @@ def index(request: PageRequest) -> HttpResponse:
             key, secret = create_key(actor, actor.project(values.pop("project")), **values)
             made = _shown_once(key, secret, models, request.GET.get("model", ""))
             form = KeyForm(**options)
-    works = Q(revoked_at=None, expires_at__gt=timezone.now())
     # Every replica of a service has a key, so those that have ended would bury the rest.
-    keys = visible_keys(actor).filter(works | Q(purpose=Key.Purpose.GENERAL)).annotate(works=works)
+    keys = visible_keys(actor).filter(works() | Q(purpose=Key.Purpose.GENERAL)).annotate(works=works())
     context = {
         "form": form,
         "projects": projects,
-        "page": Paginator(keys.order_by("-works", "-id"), PAGE_SIZE).get_page(request.GET.get("page")),
+        "page": listing(
+            request,
+            keys.order_by("-works", "-id"),
+            search=["name", "hint", "user__email"],
+            filters=[STATES, project_filter(actor.projects().order_by("name"))],
+            sorts=sorts(gettext("Key")),
+        ),
         "low": running_low(budgets_of(projects)),
         "gateway_url": settings.GATEWAY_URL,
         "key_variable": KEY_VARIABLE,
@@ -87,5 +102,5 @@ def index(request: PageRequest) -> HttpResponse:
 def revoke(request: PageRequest, key_id: int) -> HttpResponse:
     key = get_object_or_404(visible_keys(request.actor), pk=key_id)
     revoke_key(request.actor, key)
-    messages.success(request, f"The key {key.hint}… no longer works.")
+    messages.success(request, gettext("The key %(hint)s… no longer works.") % {"hint": key.hint})
     return redirect("keys")

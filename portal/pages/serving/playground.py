@@ -6,6 +6,8 @@ from typing import Any
 from django import forms
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from inference.actions.keys import playground_key
 from inference.reading.catalogue import find_model
@@ -26,28 +28,32 @@ ANSWER_TOKENS = 1024
 
 
 class PlaygroundForm(Form):
-    model = forms.CharField(widget=forms.Select)
-    project = forms.CharField(widget=forms.Select)
+    model = forms.CharField(label=_("Model"), widget=forms.Select)
+    project = forms.CharField(label=_("Project"), widget=forms.Select)
     system = forms.CharField(
-        label="System prompt",
+        label=_("System prompt"),
         required=False,
-        widget=forms.Textarea({"rows": 4, "placeholder": "How the model should behave"}),
+        widget=forms.Textarea({"rows": 4, "placeholder": _("How the model should behave")}),
     )
     temperature = forms.FloatField(
-        required=False, min_value=0, max_value=2, widget=forms.NumberInput({"placeholder": "Default"})
+        label=_("Temperature"),
+        required=False,
+        min_value=0,
+        max_value=2,
+        widget=forms.NumberInput({"placeholder": _("Default")}),
     )
     max_tokens = forms.IntegerField(
-        label="Max tokens",
+        label=_("Max tokens"),
         required=False,
         min_value=1,
         max_value=100_000_000,
-        widget=forms.NumberInput({"placeholder": "No limit"}),
+        widget=forms.NumberInput({"placeholder": _("No limit")}),
     )
 
 
 def _body(values: dict[str, Any], turns: list[str]) -> dict[str, Any]:
     if len(turns) % 2 == 0 or not turns[-1].strip():
-        raise Refused("Type a message.")
+        raise Refused(gettext("Type a message."))
     said = [("system", values["system"])] if values["system"] else []
     said += zip(cycle(["user", "assistant"]), turns)
     return {

@@ -2,6 +2,8 @@ from dataclasses import asdict
 from typing import Any
 
 from django import forms
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
 
 from federation.actions.volumes import visible_volumes
 from inference.actions.services import CONCURRENCY
@@ -17,24 +19,28 @@ class ServiceForm(EndpointForm):
     DEFAULTS = {"serving": Endpoint.Serving.ALWAYS_ON, "concurrency": CONCURRENCY}
     ADVANCED = ("health_path", "image", "cluster", "concurrency", "idle_seconds", "start_seconds")
 
-    name = line_field("Name", "retrieval-agent", "A part of its URL. It can't be changed later.", 100)
+    name = line_field(_("Name"), "retrieval-agent", _("A part of its URL. It can't be changed later."), 100)
     command = lines_field(
-        "Command",
+        _("Command"),
         "uvicorn agent:app --host $HOST --port $PORT",
         3,
-        "For bash. It listens on $HOST and $PORT, and finds a key for your models in $OPENAI_API_KEY.",
+        _("For bash. It listens on $HOST and $PORT, and finds a key for your models in $OPENAI_API_KEY."),
     )
     name.required = command.required = True
-    gpus = count_field("GPUs", 0, "0 is CPU-only.")
-    cpus = count_field("CPUs", 0)
-    cpus.widget.attrs["placeholder"] = "Automatic"
-    memory = line_field("Memory", "4G")
-    health_path = line_field("Health path", "/health", "Without one, listening is enough.")
-    environment = lines_field("Environment", "NAME=value", 3, "One a line. Values are never shown again.")
-    no_environment = forms.BooleanField(label="Remove all of these variables", required=False)
-    volumes = forms.MultipleChoiceField(required=False, help_text="It runs only where they all are mounted.")
+    gpus = count_field(_("GPUs"), 0, _("0 is CPU-only."))
+    cpus = count_field(_("CPUs"), 0)
+    cpus.widget.attrs["placeholder"] = _("Automatic")
+    memory = line_field(_("Memory"), "4G")
+    health_path = line_field(_("Health path"), "/health", _("Without one, listening is enough."))
+    environment = lines_field(
+        _("Environment"), "NAME=value", 3, _("One a line. Values are never shown again.")
+    )
+    no_environment = forms.BooleanField(label=_("Remove all of these variables"), required=False)
+    volumes = forms.MultipleChoiceField(
+        label=_("Volumes"), required=False, help_text=_("It runs only where they all are mounted.")
+    )
     only_models = forms.MultipleChoiceField(
-        label="Models that it may use", required=False, help_text="With none ticked it may use all."
+        label=_("Models that it may use"), required=False, help_text=_("With none ticked it may use all.")
     )
 
     def __init__(self, *args: Any, actor: Actor, endpoint: Endpoint | None = None) -> None:
@@ -44,8 +50,8 @@ class ServiceForm(EndpointForm):
         self.initial = {**self.initial, **asdict(job), "cpus": job.cpus or None, "environment": ""}
         self.variables = sorted(job.environment)
         if self.variables:
-            kept = f"It has {', '.join(self.variables)}. They stay, unless you type others in their place."
-            self.fields["environment"].help_text = kept
+            kept = gettext("It has %(names)s. They stay, unless you type others in their place.")
+            self.fields["environment"].help_text = kept % {"names": ", ".join(self.variables)}
         # What it already has stays on offer, or saving would quietly drop it.
         offered = {
             "volumes": {*job.volumes, *visible_volumes(actor).values_list("name", flat=True)},

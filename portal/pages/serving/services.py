@@ -1,26 +1,37 @@
 from dataclasses import asdict
 
-from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy as _
 
 from inference.actions.services import create_service, update_service
-from inference.actions.settling import require_manager
 from inference.models import Endpoint
 from inference.reading.catalogue import may_manage, service_url, visible_endpoints
 from inference.reading.recipes import ServiceJob
 from portal.pages.door import PageRequest, page
-from portal.pages.serving.endpoints import find_endpoint, replicas_of, retire_one
+from portal.pages.listing import Sort, listing, project_filter
+from portal.pages.serving.endpoints import STATES, edit_one, find_endpoint, replicas_of, retire_one
 from portal.pages.serving.service_form import ServiceForm
 from portal.pages.serving.snippets import KEY_VARIABLE, service_snippet
 
 SERVICE = Endpoint.Kind.SERVICE
+SORTS = (
+    Sort("name", _("Service")),
+    Sort("state", _("State")),
+    Sort("project", _("Project"), "project__name"),
+    Sort("serving", _("Serving")),
+    Sort("replicas", _("Ready replicas"), "ready_replicas", descending=True),
+)
 
 
 @page("GET")
 def index(request: PageRequest) -> HttpResponse:
+    services = visible_endpoints(request.actor).filter(kind=SERVICE)
+    filters = [STATES, project_filter(request.actor.projects().order_by("name"))]
     context = {
-        "services": visible_endpoints(request.actor).filter(kind=SERVICE),
+        "page": listing(
+            request, services, search=["name", "description"], filters=filters, sorts=SORTS, sorted_by="name"
+        ),
         "may_add": request.actor.projects("manage_project").exists(),
     }
     return render(request, f"pages/services/{'list' if request.htmx else 'index'}.html", context)
@@ -57,17 +68,7 @@ def create(request: PageRequest) -> HttpResponse:
 
 @page("GET", "POST")
 def edit(request: PageRequest, endpoint_id: int) -> HttpResponse:
-    actor = request.actor
-    service = find_endpoint(actor, SERVICE, endpoint_id)
-    require_manager(actor, service)
-    form = ServiceForm.posted(request, actor=actor, endpoint=service)
-    if form.is_valid():
-        with form.showing_refusal():
-            changed = update_service(actor, service, **form.settings())
-            messages.success(request, "Saved." if changed else "Nothing was changed.")
-            return redirect("service", service.pk)
-    context = {"form": form, "endpoint": service}
-    return render(request, "pages/services/form.html", context, status=form.status)
+    return edit_one(request, find_endpoint(request.actor, SERVICE, endpoint_id), ServiceForm, update_service)
 
 
 @page("POST")

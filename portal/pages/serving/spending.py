@@ -1,8 +1,9 @@
 """Tokens by day, model and project. From the hourly sums, since the ledger has two rows for each request."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date
 from decimal import Decimal
 from typing import Self
 
@@ -94,9 +95,16 @@ def _largest_first(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
     return sorted(tallies.items(), key=lambda item: (-item[1].tokens, item[0]))
 
 
+def _cells(rows: QuerySet[Spending], period: Period) -> Iterator[tuple[date, str, Tally]]:
+    """Outside UTC the hours are dated here, since PostgreSQL may not know a browser's name for a zone."""
+    in_utc = period.zone is UTC
+    by = TruncDate("hour", tzinfo=UTC) if in_utc else "hour"
+    for when, model, *figures in _during(rows, period).values_list(by, "endpoint__name").annotate(*SUMS):
+        yield when if in_utc else when.astimezone(period.zone).date(), model, Tally(*map(int, figures))
+
+
 def token_use(rows: QuerySet[Spending], period: Period) -> TokenUse:
-    sums = _during(rows, period).values_list(TruncDate("hour"), "endpoint__name").annotate(*SUMS)
-    cells = [(day, model, Tally(*map(int, figures))) for day, model, *figures in sums]
+    cells = list(_cells(rows, period))
     by_model: dict[str, Tally] = defaultdict(Tally)
     for _, model, tally in cells:
         by_model[model] += tally

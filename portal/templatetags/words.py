@@ -1,0 +1,35 @@
+"""The names of states and kinds, which models and drivers keep in English."""
+
+from django import template
+from django.utils.text import capfirst
+from django.utils.translation import gettext, gettext_noop
+
+register = template.Library()
+
+# Listed so that makemessages finds them.
+WORDS = (
+    *(gettext_noop("Queued"), gettext_noop("Starting"), gettext_noop("Running")),
+    *(gettext_noop("Moving"), gettext_noop("Succeeded"), gettext_noop("Failed")),
+    *(gettext_noop("Cancelled"), gettext_noop("Unknown"), gettext_noop("Preempted")),
+    *(gettext_noop("Superseded"), gettext_noop("Pending"), gettext_noop("Draining")),
+    *(gettext_noop("Inspecting"), gettext_noop("Unloaded"), gettext_noop("Loading")),
+    *(gettext_noop("Ready"), gettext_noop("Failing"), gettext_noop("Ended")),
+    *(gettext_noop("Booked"), gettext_noop("Active"), gettext_noop("Down")),
+    *(gettext_noop("Online"), gettext_noop("Lost"), gettext_noop("Suspect")),
+    *(gettext_noop("Guaranteed"), gettext_noop("Flexible"), gettext_noop("Reclaimable")),
+    *(gettext_noop("Training"), gettext_noop("Evaluation"), gettext_noop("Sweep")),
+    *(gettext_noop("Notebook"), gettext_noop("Service"), gettext_noop("Replica")),
+    *(gettext_noop("General"), gettext_noop("Playground")),
+    *(gettext_noop("On demand"), gettext_noop("Always on")),
+    *(gettext_noop("Error"), gettext_noop("Out of memory"), gettext_noop("Time limit")),
+    *(gettext_noop("Node failure"), gettext_noop("Rejected"), gettext_noop("Dependency")),
+    *(gettext_noop("Cluster removed"), gettext_noop("Cluster lost")),
+    *(gettext_noop("Day"), gettext_noop("Week"), gettext_noop("Month")),
+    *(gettext_noop("Quarter"), gettext_noop("Year"), gettext_noop("In force")),
+    *(gettext_noop("Upcoming"), gettext_noop("Sent straight to Slurm")),
+)
+
+
+@register.filter
+def word(name: object) -> str:
+    return gettext(capfirst(str(name))) if name else ""
