@@ -33,7 +33,9 @@ class RuleForm(Form):
     )
     claim = forms.CharField(label=gettext_lazy("In the claim"), required=False)
     project = forms.ChoiceField(label=gettext_lazy("Project"), required=False)
-    role = forms.ChoiceField(label=gettext_lazy("Role"), required=False)
+    role = forms.ChoiceField(
+        label=gettext_lazy("Role"), required=False, help_text=gettext_lazy("In a project, member by default.")
+    )
     institution = forms.ChoiceField(label=gettext_lazy("Institution"), required=False)
 
     def __init__(self, *args: Any, provider: Provider, **options: Any) -> None:

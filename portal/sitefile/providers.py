@@ -1,5 +1,7 @@
 """A tenant's sign-in providers in a site file."""
 
+from typing import Any
+
 from portal.sitefile.applied import Applied
 from portal.sitefile.document import Fields, Readers, Value, listed, read_given
 from tenants.access import Actor
@@ -21,7 +23,7 @@ READERS: Readers = {
 }
 
 
-def _unix(value: Value) -> dict[str, object]:
+def _unix(value: Value) -> dict[str, Any]:
     if value.is_empty:
         return {"unix_name_claim": "", "unix_uid_claim": "", "first_uid": None, "last_uid": None}
     fields = value.fields(("name_claim", "uid_claim", "first_uid", "last_uid"))

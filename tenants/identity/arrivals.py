@@ -1,4 +1,4 @@
-"""Deciding whose account a provider's subject signs in to. An address alone never opens one that is in use."""
+"""Whose account a provider's subject signs in to. An address alone never opens one that is in use."""
 
 from django.core.cache import cache
 from django.core.exceptions import ValidationError

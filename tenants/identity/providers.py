@@ -1,4 +1,4 @@
-"""Setting providers up. The server fetches their addresses and believes their claims, so this is for staff."""
+"""Setting providers up. The server fetches their addresses and believes their claims, so staff do it."""
 
 import re
 from collections.abc import Mapping
@@ -127,7 +127,7 @@ def create_provider(
 
 @transaction.atomic
 def update_provider(actor: Actor, provider: Provider, *, moved_from: str = "", **fields: Any) -> list[str]:
-    """Returns the fields that changed. An empty secret removes it, and so does None for an end of the range."""
+    """Returns the fields that changed. An empty secret removes it, as None does an end of the range."""
     tenant = provider.tenant
     actor.require("manage_tenant", tenant)
     if fields.keys() - FOR_OWNERS:

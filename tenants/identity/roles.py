@@ -55,7 +55,7 @@ def settle(actor: Actor, tenant: Tenant, user: User) -> None:
     given = given_by((identity.provider, identity.claims) for identity in identities)
     rows = ClaimedRole.objects.filter(tenant=tenant, user=user).select_related("project__tenant")
     claimed = {row.project: row for row in rows}
-    held = dict(Membership.objects.filter(tenant=tenant, user=user).values_list("project", "role"))
+    held = {row.project_id: row.role for row in Membership.objects.filter(tenant=tenant, user=user)}
     for project in given.roles | claimed:
         role, row = given.roles.get(project, ""), claimed.get(project)
         if row is None:

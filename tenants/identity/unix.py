@@ -16,7 +16,8 @@ from tenants.models.identities import Identity, Provider
 
 
 def _objection(provider: Provider, user: User, name: str, uid: str) -> str:
-    assert provider.first_uid is not None and provider.last_uid is not None
+    assert provider.first_uid is not None
+    assert provider.last_uid is not None
     if not re.fullmatch("[0-9]{1,10}", uid) or not provider.first_uid <= int(uid) <= provider.last_uid:
         return f"its uid, {uid[:20]!r}, is not from {provider.first_uid} to {provider.last_uid}"
     try:

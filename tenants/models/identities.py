@@ -2,6 +2,7 @@ from typing import ClassVar, Self
 
 from django.db import models
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 from django_scopes import ScopedManager
 
 from tenants.models.institutions import Institution
@@ -21,8 +22,8 @@ class Provider(models.Model):
         OTHER = "other", "Other"
 
     class Admits(models.TextChoices):
-        EVERYONE = "everyone", "Everyone, as a guest"
-        MATCHING = "matching", "Members, and those to whom a rule gives a role"
+        EVERYONE = "everyone", _("Everyone, as a guest")
+        MATCHING = "matching", _("Members, and those whom a rule matches")
 
     class SubjectField(models.TextChoices):
         UID = "uid", "Hashed ID"
@@ -124,7 +125,7 @@ class ClaimRule(models.Model):
 
     def __str__(self) -> str:
         role = self.role and f"{self.role} of {self.project.slug if self.project else 'the tenant'}"
-        home = self.institution and f"institution {self.institution.slug}"
+        home = f"institution {self.institution.slug}" if self.institution else ""
         gives = ", ".join(filter(None, [role, home]))
         return f"{self.claim or self.provider.groups_claim} = {self.value}: {gives}"
 
@@ -133,9 +134,9 @@ class Identity(models.Model):
     """Whom a provider's subject stands for. The issuer is the provider's."""
 
     class State(models.TextChoices):
-        ACTIVE = "active"
-        REMOVED = "removed"  # by the provider, which may sign them in again
-        BLOCKED = "blocked"  # by hand
+        ACTIVE = "active", _("Active")
+        REMOVED = "removed", _("Removed")  # by the provider, which may sign them in again
+        BLOCKED = "blocked", _("Blocked")  # by hand
 
     provider = models.ForeignKey(Provider, models.CASCADE, related_name="identities")
     subject = models.CharField(max_length=255)

@@ -1,4 +1,4 @@
-"""A provider on this machine that tampers with what it is told to, with the part of Authentik's API that is read."""
+"""A provider on this machine that tampers when told to, with the part of Authentik's API that is read."""
 
 import base64
 import hashlib

@@ -106,19 +106,17 @@ def test_someone_who_is_removed_loses_logins_sockets_tokens_and_keys(
             assert (who(idle), api.get("/api/v1/projects/").status_code) == (None, 401)
 
 
-def test_a_removal_takes_the_association_out_of_slurm(lab, directory, monkeypatch):
-    lab.set_access(shared_user="")
-    monkeypatch.setattr(
-        "federation.slurm.driver.Slurm.people", lambda _, names: frozenset(names) & {"daemon"}
-    )
+def test_a_removal_takes_the_association_out_of_slurm(lab, directory):
     campus = Campus(lab, directory, lab.customer(agree=False))
-    acme = campus.customer
-    update_user(lab.staff, acme.member.user, unix_name="daemon")
-    confirm_by_mail(campus.sign_in("member"))
+    acme, unix_user = campus.customer, lab.driver.access.shared_user
+    remove_member(lab.staff, acme.project, acme.admin.user.email)  # who has the same Unix user here
+    assert who(campus.sign_in("member")) == acme.member.user.email
 
     def after_what_was_asked():
         apply_requests(lab.cluster, "policy")
-        return lab.sacctmgr("show", "association", "cluster=lab", "user=daemon", "format=Account").split()
+        return lab.sacctmgr(
+            "show", "association", "cluster=lab", f"user={unix_user}", "format=Account"
+        ).split()
 
     assert acme.account in after_what_was_asked()
     campus.notify({"subject": "member", "active": False})
@@ -222,7 +220,7 @@ def test_authentiks_own_webhook_as_the_docs_set_it_up(
     five, directory, woken, django_capture_on_commit_callbacks
 ):
     def send(model, number):
-        """As Authentik does: each mapping is a function's body, and the body goes out through json.dumps."""
+        """As Authentik does: each mapping is a function's body, and json.dumps makes what is sent."""
         event = SimpleNamespace(context={"model": {"model_name": model, "pk": number}})
         request = SimpleNamespace(
             context={"notification": SimpleNamespace(pk=f"n-{model}{number}", event=event)}
