@@ -15,7 +15,7 @@ ZONE_COOKIE = "zone"  # static/portal/zone.js sets it
 
 
 @contextmanager
-def reading_as(user: object, cookies: Mapping[str, str], browsers_language: str) -> Iterator[None]:
+def reading_as(user: object, cookies: Mapping[str, str], browsers_language: str | None) -> Iterator[None]:
     """What the user has chosen, and otherwise what their browser says."""
     zone = zone_named(getattr(user, "time_zone", "")) or zone_named(cookies.get(ZONE_COOKIE, ""))
     chosen = getattr(user, "language", "")
@@ -46,7 +46,7 @@ def as_the_viewer_reads(
             reading = reading_as(request.user, request.COOKIES, translation.get_language())
         with reading:
             response = get_response(request)
-            response.headers.setdefault("Content-Language", translation.get_language())
+            response.headers.setdefault("Content-Language", str(translation.get_language()))
         return response
 
     return middleware

@@ -18,7 +18,7 @@ from tests.support.pages import body, record_usage, signed_in, socket, words
 
 TEMPLATES = django_settings.ASSETS / "templates"
 STAFFS = ("admin", "unfold")
-TRANSLATED = r"{% ?blocktranslate.*?endblocktranslate ?%}|{% ?comment.*?endcomment ?%}|{#.*?#}|_\((\"[^\"]*\"|'[^']*')\)"
+TRANSLATED = r"{% ?(blocktranslate|comment).*?end\1 ?%}|{#.*?#}|_\((\"[^\"]*\"|'[^']*')\)"
 CODE = r"<(code|pre)\b.*?</\1>|<(\w+) translate=\"no\".*?</\2>"
 SPOKEN = r"\s(?:aria-label|title|placeholder|alt|data-confirm)=\"([^\"]*)\""
 # Such as {{ name|default:"Unnamed" }} and {% include "…" with title="Call it" %}.
@@ -37,7 +37,8 @@ def bare_text(source):
 
 
 def test_no_template_has_text_outside_translate_tags():
-    sample = '<a title="Tip">Go {% translate "on" %}</a>{{ x|default:"None" }}<code>ls</code>{{ y|default:_("No") }}'
+    sample = '<a title="Tip">Go {% translate "on" %}</a>{{ x|default:"None" }}'
+    sample += '<code>ls</code>{{ y|default:_("No") }}'
     assert bare_text(sample) == ["None", "Tip", "Go"]
     paths = [path for path in TEMPLATES.rglob("*.html") if path.relative_to(TEMPLATES).parts[0] not in STAFFS]
     assert len(paths) > 100
