@@ -5,7 +5,7 @@ from collections.abc import Callable
 from django.conf import settings
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
-from django.http.request import split_domain_port
+from django.http.request import split_domain_port, validate_host
 from django_scopes import scopes_disabled
 
 from tenants.access import Actor
@@ -18,13 +18,22 @@ class HostRequest(HttpRequest):
     tenant: Tenant | None
 
 
+class UnknownHost(Http404):
+    pass
+
+
 def tenant_at(host: str) -> Tenant | None:
     """None on the operator's host. Raises Http404 on a tenant's host that has no tenant."""
     domain = split_domain_port(host)[0]
+    open_tenants = Tenant.objects.exclude(state=Tenant.State.OFFBOARDED)
+    if not validate_host(domain, settings.OWN_HOSTS):
+        if domain and (tenant := open_tenants.filter(domain=domain).first()):
+            return tenant
+        raise UnknownHost("Moorage doesn't answer to this host.")
     slug = domain.removesuffix(f".{settings.DOMAIN}")
     if slug == domain:
         return None
-    tenant = Tenant.objects.filter(slug=slug).exclude(state=Tenant.State.OFFBOARDED).first()
+    tenant = open_tenants.filter(slug=slug).first()
     if tenant is None:
         raise Http404("There is no portal at this address.")
     return tenant
@@ -47,7 +56,10 @@ def tenant_by_host(
             if request.path.startswith("/api/"):
                 return JsonResponse({"error": {"code": "invalid", "message": message}}, status=400)
             raise BadRequest(message)
-        request.tenant = tenant_at(request.get_host())
+        try:
+            request.tenant = tenant_at(request.get_host())
+        except UnknownHost as error:
+            raise BadRequest(str(error)) from None
         return get_response(request)
 
     return middleware

@@ -11,6 +11,8 @@ os.environ.update(
     MOORAGE_DATABASE_URL="postgres:///moorage",
     MOORAGE_REDIS_URL="unix:///nonexistent",
     MOORAGE_SLURM_TIMEOUT="15",
+    MOORAGE_STAFF_MFA="false",
+    MOORAGE_ALLOWED_HOSTS="testserver",
 )
 
 from portal.settings import *  # noqa: E402, F403

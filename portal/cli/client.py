@@ -11,12 +11,19 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import click
 
+from portal.cli import saved_login
+
 TIMEOUT_SECONDS = 120
 TRIES = 3
+LONGEST_PAUSE_SECONDS = 60
 
 
 class Away(click.ClickException):
     """Worth trying again."""
+
+
+class Unwelcome(click.ClickException):
+    """The token is no good."""
 
 
 def new_key() -> str:
@@ -41,16 +48,22 @@ def _connect_to(address: tuple[str, int], *rest: Any) -> socket.socket:
     return socket.create_connection(("localhost" if host.endswith(".localhost") else host, port), *rest)
 
 
-class Client:
-    def __init__(self) -> None:
-        url, self._token = (
-            os.environ.get("MOORAGE_URL", "").strip(),
-            os.environ.get("MOORAGE_TOKEN", "").strip(),
+def _credentials() -> tuple[str, str]:
+    """The environment comes first. A saved token goes only to the address that gave it."""
+    url, token = (os.environ.get(name, "").strip() for name in ("MOORAGE_URL", "MOORAGE_TOKEN"))
+    if not token and (saved := saved_login.load()) and url.rstrip("/") in ("", saved["url"]):
+        return saved["url"], saved["token"]
+    if not url or not token:
+        raise click.ClickException(
+            "Set MOORAGE_URL and MOORAGE_TOKEN, or run `moorage login URL`. "
+            "`moorage sandbox info` shows a sandbox's."
         )
-        if not url or not self._token:
-            raise click.ClickException(
-                "Set MOORAGE_URL and MOORAGE_TOKEN. `moorage sandbox info` shows a sandbox's."
-            )
+    return url, token
+
+
+class Client:
+    def __init__(self, url: str = "", token: str = "") -> None:
+        url, self._token = (url, token) if url else _credentials()
         if not (self._token.isascii() and self._token.isprintable()):
             raise click.ClickException("MOORAGE_TOKEN is not a token. Copy it again.")
         try:
@@ -67,7 +80,7 @@ class Client:
         self, method: str, path: str, query: Mapping[str, object], body: object = None, key: str = ""
     ) -> http.client.HTTPResponse:
         """A request is sent again only if that is harmless: it reads, or it has an idempotency key."""
-        headers = {"Authorization": f"Bearer {self._token}"}
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         if body is not None:
             headers["Content-Type"] = "application/yaml" if isinstance(body, bytes) else "application/json"
         if key:
@@ -84,6 +97,15 @@ class Client:
                 if not tries_left:
                     raise click.ClickException(f"Moorage at {self._url} did not answer: {error}") from None
                 time.sleep(0.3)
+        if response.status == 429 and (pause := response.getheader("Retry-After", "")).isdecimal():
+            click.echo(
+                f"Note: too many requests. Waiting {min(int(pause), LONGEST_PAUSE_SECONDS)} s.", err=True
+            )
+            self._connection.close()
+            time.sleep(min(int(pause), LONGEST_PAUSE_SECONDS))
+            return self.open(method, path, query, body, key)
+        if response.status == 401:
+            raise Unwelcome(self._complaint(response))
         if response.status >= 300:
             raise (Away if response.status == 503 else click.ClickException)(self._complaint(response))
         return response
@@ -109,6 +131,9 @@ class Client:
             raise click.ClickException(
                 f"{self._url} did not answer as Moorage does. Is MOORAGE_URL right?"
             ) from None
+
+    def hang_up(self) -> None:
+        self._connection.close()
 
     def get(self, path: str, **query: Any) -> Any:
         return self.call("GET", path, **query)

@@ -16,7 +16,8 @@ from django.views.decorators.cache import never_cache
 from django_htmx.http import HttpResponseClientRefresh
 from django_htmx.middleware import HtmxDetails
 
-from portal.hosts import HostRequest, actor_at
+from portal.accounts.sessions import actor_in
+from portal.hosts import HostRequest
 from tenants.access import Actor
 from tenants.errors import Forbidden, NotFound, Refused
 from tenants.models import Tenant
@@ -61,7 +62,7 @@ def page(*methods: str) -> Callable[[View], View]:
         def door(request: Any, **parameters: object) -> HttpResponseBase:
             if request.tenant is None:
                 raise Http404
-            actor = actor_at(request.tenant, request.user)
+            actor = actor_in(request.session, request.tenant, request.user)
             if actor is None:
                 return _turn_away(request)
             if request.method not in allowed:

@@ -33,6 +33,27 @@ class User(AbstractBaseUser, PermissionsMixin):
         validators=[validate_unix_name],
         help_text="The account that this person's jobs run as, on every cluster.",
     )
+    unix_uid = models.PositiveIntegerField(
+        "Unix uid", null=True, blank=True, unique=True, help_text="If set, the account must have this uid."
+    )
+    unix_managed = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="Moorage chose the account, and creates it on the clusters.",
+    )
+    time_zone = models.CharField(
+        max_length=64, blank=True, db_default="", help_text="Such as Europe/Oslo. Empty follows the browser."
+    )
+    theme = models.CharField(
+        max_length=5,
+        blank=True,
+        db_default="",
+        choices=[("light", "Light"), ("dark", "Dark")],
+        help_text="Empty follows the device.",
+    )
+    language = models.CharField(
+        max_length=15, blank=True, db_default="", help_text="Such as nb or pt-br. Empty follows the browser."
+    )
     is_active = models.BooleanField("active", default=True)
     is_superuser = models.BooleanField("staff", default=False, help_text="Runs the site, for all tenants.")
     created_at = models.DateTimeField(auto_now_add=True)
@@ -57,3 +78,8 @@ class User(AbstractBaseUser, PermissionsMixin):
     @property
     def is_staff(self) -> bool:
         return self.is_superuser
+
+    @property
+    def is_newcomer(self) -> bool:
+        """They have yet to come in by any door."""
+        return self.last_login is None and not self.has_usable_password() and self.email != SERVING_EMAIL

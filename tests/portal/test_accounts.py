@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from portal.pages import colors, dashboard
+from portal.pages import dashboard
 from portal.pages.brand import DARK_BACKGROUND, LIGHT_BACKGROUND, Look
+from tenants import colors
 from tenants.actions.members import remove_member
 from tenants.models import User
 from tests.support.pages import body, signed_in, visitor, words

@@ -114,7 +114,7 @@ def test_only_site_workers_hold_cluster_credentials(sandbox):
             f":{urlsplit(sandbox.url).port}"
         ):
             holders[words[words.index("serve") + 1]] = "MOORAGE_SECRETS_DIR" in environment
-    assert holders == {"web": False, "worker": False, "beat": False, "site": True}
+    assert holders == dict.fromkeys(["web", "gateway", "hub", "worker", "beat"], False) | {"site": True}
     refused = run_moorage("serve", "web", env={"MOORAGE_SECRETS_DIR": "/etc/moorage"})
     assert (refused.returncode, "Only site workers" in refused.stderr) == (1, True)
 

@@ -1,0 +1,1 @@
+"""Local accounts, through django-allauth. An account works only on hosts where it has a role."""
