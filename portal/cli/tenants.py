@@ -1,11 +1,15 @@
 """Tenants, projects, members and tokens."""
 
+from base64 import b64encode
+from typing import BinaryIO
+
 import click
 
 from portal.cli.client import Client, segment
 from portal.cli.output import json_option, print_json, print_table, show_row, show_rows
 
 TENANT_FIELDS = ("slug", "name", "state", "portal_url")
+MOST_UPLOAD_BYTES = 6_000_000  # enough for the server to see that it is too big
 tenant_option = click.option("--tenant", "tenant_slug", help="Tells like-named projects apart, for staff.")
 
 
@@ -90,6 +94,20 @@ def add_member(email: str, slug: str, role: str, tenant_slug: str | None, as_jso
     path, tenant_slug = _project(slug, tenant_slug)
     rows = Client().post(f"{path}members/", {"email": email, "role": role}, tenant=tenant_slug)
     show_rows(rows, ("email", "role"), as_json)
+
+
+@member.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--project", "slug", required=True)
+@click.option("--dry-run", is_flag=True, help="Show what would change.")
+@tenant_option
+@json_option
+def import_members(file: BinaryIO, slug: str, dry_run: bool, tenant_slug: str | None, as_json: bool) -> None:
+    """Give a role to everyone in a CSV or Excel file, or, if a row is bad, to nobody."""
+    path, tenant_slug = _project(slug, tenant_slug)
+    body = {"file": b64encode(file.read(MOST_UPLOAD_BYTES)).decode(), "dry_run": dry_run}
+    rows = Client().post(f"{path}import/", body, tenant=tenant_slug)
+    show_rows(rows, ("row", "email", "name", "role", "change"), as_json)
 
 
 @member.command("remove")

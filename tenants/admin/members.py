@@ -8,6 +8,7 @@ from django.http import HttpRequest
 from unfold.widgets import UnfoldAdminEmailInputWidget
 
 from tenants.access import Actor
+from tenants.actions.invitations import invite
 from tenants.actions.members import remove_member, set_role
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import time_column
@@ -50,7 +51,7 @@ class MembershipAdmin(ActionAdmin):
 
     def create(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> Membership:
         email, tenant, project, role = (form.cleaned_data[n] for n in ("email", "tenant", "project", "role"))
-        set_role(actor, project or tenant, email, role)
+        invite(actor, project or tenant, email, role)
         return Membership.objects.get(tenant=tenant, project=project, user__email=email.lower())
 
     def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:

@@ -1,11 +1,13 @@
 """The `members` routes, which tenants and projects share."""
 
+from django.db.models import Q
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from tenants.actions.invitations import invite
 from tenants.actions.members import remove_member, set_role
 from tenants.api.door import Door
 from tenants.api.inputs import Input
@@ -23,6 +25,7 @@ class MemberSerializer(serializers.ModelSerializer[Membership]):
 class MemberInput(Input):
     email = serializers.EmailField()
     role = serializers.ChoiceField(Role.choices)
+    invite = serializers.BooleanField(default=True, help_text="Tell them by mail, or invite them again.")
 
 
 class MemberRoutes(Door):
@@ -33,6 +36,8 @@ class MemberRoutes(Door):
         rows = (
             place.memberships.all() if isinstance(place, Project) else place.memberships.filter(project=None)
         )
+        if isinstance(place, Tenant) and not self.actor.can("manage_tenant", place):
+            rows = rows.filter(~Q(role=Role.GUEST) | Q(user=self.actor.user))
         return Response(MemberSerializer(rows.select_related("user"), many=True).data)
 
     @extend_schema(responses=MemberSerializer(many=True))
@@ -44,8 +49,8 @@ class MemberRoutes(Door):
     @members.mapping.post
     def set_member(self, request: Request, slug: str) -> Response:
         """Give someone a role, or change theirs."""
-        place = self.place()
-        set_role(self.actor, place, **self.body(MemberInput))
+        place, fields = self.place(), self.body(MemberInput)
+        (invite if fields.pop("invite") else set_role)(self.actor, place, **fields)
         return self._members(place)
 
     @extend_schema(responses={204: None})

@@ -1,0 +1,1 @@
+"""Lists of members, as people save them. Nothing here touches the database."""
