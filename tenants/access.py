@@ -26,6 +26,7 @@ class Actor:
     user: User | None = None
     tenant: Tenant | None = None
     rule: str = ""
+    onlooker: bool = False  # staff in a tenant's portal: they see what its owner sees, and change nothing
 
     @classmethod
     def member(cls, user: User, tenant: Tenant) -> Self | None:
@@ -66,6 +67,8 @@ class Actor:
         tenant_id = target.pk if isinstance(target, Tenant) else target.tenant_id
         if self.user is None or tenant_id != self.member_of.pk:
             return False
+        if self.onlooker:
+            return permission != "submit_work"
         return permission in get_group_perms(self.user, target)
 
     def require(self, permission: str, target: Tenant | Project) -> None:
@@ -80,6 +83,8 @@ class Actor:
         projects = Project.objects.select_related("tenant")
         if self.is_staff:
             return projects
+        if self.onlooker:
+            return projects.none() if permission == "submit_work" else projects.filter(tenant=self.tenant)
         # django-guardian's get_objects_for_user builds a costlier query, and this is on every request's path.
         grants = ProjectGrant.objects.filter(group__user=self.user, permission__codename=permission)
         return projects.filter(tenant=self.tenant, pk__in=grants.values("content_object"))

@@ -1,6 +1,5 @@
 """The admin's front page: is the fleet well, how much of it is sold, and what needs a person."""
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,10 +11,10 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from federation.actions.gpus import unknown_gpu_models
-from federation.models import Cluster, GpuModel, Node
+from federation.models import Cluster, GpuModel
 from portal.admin.attention import needing_attention
-from scheduling.actions.contracts import sellable_gpus
-from scheduling.reading.terms import commitments_in_force
+from portal.admin.federation.clusters import cluster_cards
+from portal.admin.gpus import stock
 from tenants.admin.cells import NOTHING, badge, link, list_url, page_url, when
 from tenants.models import ChangeRequest
 
@@ -36,17 +35,11 @@ def _clusters() -> Iterator[list[object]]:
 
 
 def _gpus(now: datetime) -> Iterator[list[object]]:
-    sold: Counter[str] = Counter()
-    for (_, _, model), gpus in commitments_in_force(now).items():
-        sold[model] += gpus
-    installed = Node.objects.exclude(gpu_model="").order_by().values_list("gpu_model", flat=True).distinct()
-    for model in sorted({*sold, *installed}):
-        taken, sellable = sold[model], sum(sellable_gpus(model).values())
-        share = min(100, round(100 * taken / max(sellable, 1)))
-        # Nodes can leave, or become shared, after their GPUs were sold.
-        left = f"{sellable - taken:,}" if taken <= sellable else f"Oversold by {taken - sellable:,}"
+    for model in stock(now):
+        share = min(100, round(100 * model.sold / max(model.sellable, 1)))
+        left = f"{model.unsold:,}" if model.unsold >= 0 else f"Oversold by {-model.unsold:,}"
         bar = render_to_string("admin/moorage/share.html", {"share": share})
-        yield [model, f"{taken:,}", f"{sellable:,}", left, bar]
+        yield [model.gpu_model, f"{model.sold:,}", f"{model.sellable:,}", left, bar]
 
 
 def _requests(requests: QuerySet[ChangeRequest], text: str) -> list[list[object]]:
@@ -104,4 +97,4 @@ def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
             "url": list_url(GpuModel, standing="unknown"),
         },
     ]
-    return context | {"title": "Overview", "panels": panels}
+    return context | {"title": "Overview", "cards": cluster_cards(), "panels": panels}

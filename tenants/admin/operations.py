@@ -26,6 +26,14 @@ class ReasonForm(forms.Form):
     )
 
 
+@dataclass(frozen=True)
+class ShownOnce:
+    secret: str
+
+
+Outcome = str | ShownOnce | HttpResponse
+
+
 def digest_of(lines: Sequence[str]) -> str:
     """What a form sends as `seen`, to say which lines it showed."""
     return hashlib.sha256(repr(lines).encode()).hexdigest() if lines else ""
@@ -33,7 +41,7 @@ def digest_of(lines: Sequence[str]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """Decorates `method(admin, actor, row, **the form's values)`, which returns a message or a response."""
+    """Decorates `method(admin, actor, row, **the form's values)`, which returns what to show."""
 
     label: str
     icon: str
@@ -46,7 +54,7 @@ class Operation:
     # What is agreed to, line by line. If it changes while the page is open, the page asks again.
     lines: Callable[[Any], Sequence[str]] = lambda row: ()
 
-    def __call__(self, method: Callable[..., str | HttpResponse]) -> Any:
+    def __call__(self, method: Callable[..., Outcome]) -> Any:
         def view(admin: ReadOnlyAdmin, request: HttpRequest, object_id: str) -> HttpResponse:
             return self._respond(method, admin, request, object_id)
 
@@ -57,7 +65,7 @@ class Operation:
 
     def _respond(
         self,
-        method: Callable[..., str | HttpResponse],
+        method: Callable[..., Outcome],
         admin: ReadOnlyAdmin,
         request: HttpRequest,
         object_id: str,
@@ -79,6 +87,10 @@ class Operation:
             else:
                 if isinstance(outcome, HttpResponse):
                     return outcome
+                if isinstance(outcome, ShownOnce):
+                    shown = {"title": str(row), "secret": outcome.secret, "back": page_url(row)}
+                    context = admin.admin_site.each_context(request) | shown
+                    return TemplateResponse(request, "admin/moorage/secret.html", context)
                 messages.success(request, outcome)
                 remains = admin.get_queryset(request).filter(pk=row.pk).exists()
                 return redirect(page_url(row) if remains else list_url(admin.model))

@@ -7,7 +7,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
@@ -15,8 +15,9 @@ from django.utils.text import capfirst
 from unfold.widgets import UnfoldAdminColorInputWidget, UnfoldAdminFileFieldWidget, UnfoldBooleanSwitchWidget
 
 from tenants.access import Actor
+from tenants.actions.looking import ask_to_look
 from tenants.actions.regions import set_regions_of
-from tenants.actions.tenants import create_tenant, resume_tenant, suspend_tenant, update_tenant
+from tenants.actions.tenants import create_tenant, resume_tenant, set_domain, suspend_tenant, update_tenant
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, badge, link, list_url, time_column
 from tenants.admin.operations import Operation, ReasonForm
@@ -65,6 +66,8 @@ def _set_brand(actor: Actor, tenant: Tenant, edits: dict[str, Any]) -> None:
     if upload := edits.get("logo"):
         logo = upload.read(MOST_BYTES + 1)  # enough for the action to see that it is too big
     update_tenant(actor, tenant, name=edits.get("name"), color=edits.get("color"), logo=logo)
+    if "domain" in edits:
+        set_domain(actor, tenant, edits["domain"])
 
 
 class StandingFilter(admin.SimpleListFilter):
@@ -87,15 +90,15 @@ class TenantAdmin(ActionAdmin):
     search_fields = ["slug", "name"]
     add_fieldsets = [
         (None, {"fields": ["slug", "name", "regions"]}),
-        ("Brand", {"fields": ["color", "logo"]}),
+        ("Brand", {"fields": ["color", "logo", "domain"]}),
     ]
     fieldsets = [
         (None, {"fields": ["slug", "name", "regions", "status", "portal", "created", "records"]}),
-        ("Brand", {"fields": ["color", "current_logo", "logo", "remove_logo"]}),
+        ("Brand", {"fields": ["color", "current_logo", "logo", "remove_logo", "domain"]}),
     ]
     fixed_fields = ["slug"]
     readonly_fields = ["status", "portal", "created", "records", "current_logo"]
-    actions_detail = ["suspend", "resume"]
+    actions_detail = ["look", "suspend", "resume"]
 
     created = time_column("created_at", "created")
 
@@ -137,6 +140,18 @@ class TenantAdmin(ActionAdmin):
     def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
         _set_brand(actor, form.instance, form.edits)
         set_regions_of(actor, form.instance, form.cleaned_data["regions"])
+
+    @Operation(
+        label="View its portal",
+        icon="visibility",
+        question="View the portal of {}?",
+        effect="For an hour you see what its owners see, but for files and notebooks, and can change nothing. "
+        "The tenant's audit log shows that you looked, and why.",
+        form=ReasonForm,
+        offered=lambda tenant: tenant.state != Tenant.State.OFFBOARDED,
+    )
+    def look(self, actor: Actor, tenant: Tenant, reason: str) -> HttpResponse:
+        return HttpResponseRedirect(ask_to_look(actor, tenant, reason))
 
     @Operation(
         label="Suspend",
