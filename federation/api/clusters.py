@@ -8,6 +8,7 @@ from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from federation.models import Cluster
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
@@ -48,6 +49,7 @@ class Clusters(Door, ReadOnlyModelViewSet[Cluster]):
     """`scheduling.api.membership` adds the routes that change a cluster's membership."""
 
     queryset = Cluster.objects.none()
+    filterset_class = filtered_by(state="state", region="region")
     lookup_field = "name"
 
     def get_queryset(self) -> QuerySet[Cluster]:

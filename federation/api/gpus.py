@@ -9,6 +9,7 @@ from federation.actions.gpus import describe_gpu_model, map_gpu_model
 from federation.catalogue import CARDS, Card, Precision, Vendor
 from federation.models import GpuModel
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 from tenants.errors import Refused
 
@@ -64,6 +65,7 @@ class GpuModels(Door, ReadOnlyModelViewSet[GpuModel]):
     """Each cluster's names for its GPUs, and the cards that they stand for."""
 
     queryset = GpuModel.objects.none()
+    filterset_class = filtered_by(cluster="cluster__name", name="name")
     serializer_class = GpuModelSerializer
 
     def get_queryset(self) -> QuerySet[GpuModel]:

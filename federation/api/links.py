@@ -8,6 +8,7 @@ from rest_framework.viewsets import ReadOnlyModelViewSet
 from federation.actions.links import set_bandwidth
 from federation.models import Link
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 
 
@@ -28,6 +29,7 @@ class Links(Door, ReadOnlyModelViewSet[Link]):
     """Staff only."""
 
     queryset = Link.objects.none()
+    filterset_class = filtered_by(one="one__name", other="other__name")
     serializer_class = LinkSerializer
 
     def get_queryset(self) -> QuerySet[Link]:

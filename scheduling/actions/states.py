@@ -10,6 +10,7 @@ from django.utils import timezone
 from federation.models import Cluster
 from scheduling.models import Attempt, Cause, Reservation, Workload
 from scheduling.signals import workloads_changed
+from tenants.webhooks.events import Event, emit
 
 MOST_NODE_FAILURES = 3
 ENDINGS = {"": Workload.State.SUCCEEDED, Cause.CANCELLED: Workload.State.CANCELLED}
@@ -43,6 +44,13 @@ def announce(workloads: Iterable[Workload]) -> None:
         workloads_changed.send(Workload, tenant_ids=tenant_ids)
 
 
+def _tell_webhooks(workload: Workload) -> None:
+    if workload.ended_at or workload.state == Workload.State.RUNNING or workload.unplaced:
+        news = "ended" if workload.ended_at else "requeued" if workload.unplaced else "running"
+        facts = {name: getattr(workload, name) for name in ("id", "name", "state", "reason", "exit_code")}
+        emit([Event(f"workload.{news}", workload.project.tenant, facts | {"project": workload.project.slug})])
+
+
 def update(row: Workload | Attempt, **values: object) -> bool:
     """Write only what differs. Returns whether anything did."""
     differing = [name for name, value in values.items() if getattr(row, name) != value]
@@ -50,6 +58,8 @@ def update(row: Workload | Attempt, **values: object) -> bool:
         setattr(row, name, values[name])
     if differing:
         row.save(update_fields=differing)
+    if isinstance(row, Workload) and "state" in differing:
+        _tell_webhooks(row)
     return bool(differing)
 
 

@@ -20,7 +20,7 @@ from scheduling.submission import Submission
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Conflict, Forbidden, Refused
-from tenants.models import AuditEntry, Project
+from tenants.models import Project
 
 MOST_IN_BULK = 2000
 LONG_QUEUE = 300
@@ -111,7 +111,7 @@ def _enter(actor: Actor, queue: Queue, drafts: Sequence[Draft], *, crowded: bool
     entries = (
         audit.entry(actor, "workload.submit", w, actor.tenant, project=w.project.slug) for w in new.values()
     )
-    AuditEntry.objects.bulk_create(entries, batch_size=500)
+    audit.record_all(entries)
     dispatch(attempts)
     if crowded:
         queues.wake(queues.PLACE, queues.CONTROL)

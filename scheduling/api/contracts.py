@@ -11,6 +11,7 @@ from scheduling.actions.contracts import amend_contract, offboard_tenant, sign_c
 from scheduling.models import Commitment
 from tenants.actions.contracts import Rate, Reserve, Terms
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input, Moment, ReasonInput
 from tenants.api.tenants import TenantSerializer
 from tenants.models import Contract
@@ -76,6 +77,7 @@ class Contracts(Door, ReadOnlyModelViewSet[Contract]):
     """For staff, owners and billing contacts."""
 
     queryset = Contract.objects.none()
+    filterset_class = filtered_by(tenant="tenant__slug", reference="reference")
     serializer_class = ContractSerializer
 
     def get_queryset(self) -> QuerySet[Contract]:

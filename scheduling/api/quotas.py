@@ -22,6 +22,7 @@ from scheduling.models import Period, Quota, QuotaOverride, Share
 from scheduling.policy.weights import UNITS_PER_GPU
 from scheduling.reading.terms import allowed, used_so_far
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input, Moment, ReasonInput
 from tenants.errors import NotFound, Refused
 from tenants.models import Institution, Project, Tenant
@@ -107,6 +108,9 @@ class Quotas(Door, ReadOnlyModelViewSet[Quota]):
     """Members see those that count their work."""
 
     queryset = Quota.objects.none()
+    filterset_class = filtered_by(
+        tenant="tenant__slug", project="project__slug", cluster="cluster__name", gpu_model="gpu_model"
+    )
     serializer_class = QuotaSerializer
 
     def get_queryset(self) -> QuerySet[Quota]:
@@ -162,6 +166,7 @@ class Shares(Door, mixins.ListModelMixin, GenericViewSet[Share]):
     """For staff, owners and billing contacts. One with no quota is a share of the burst ceiling."""
 
     queryset = Share.objects.none()
+    filterset_class = filtered_by(tenant="tenant__slug", cluster="cluster__name")
     serializer_class = ShareSerializer
 
     def get_queryset(self) -> QuerySet[Share]:

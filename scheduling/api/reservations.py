@@ -16,6 +16,7 @@ from scheduling.models import Maintenance, Reservation
 from scheduling.reading.diary import Diary
 from scheduling.reading.fleet import Fleet
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input, Moment, ReasonInput
 from tenants.errors import Refused
 
@@ -75,6 +76,9 @@ class AvailabilitySerializer(serializers.Serializer[Any]):
 
 class Reservations(Door, ReadOnlyModelViewSet[Reservation]):
     queryset = Reservation.objects.none()
+    filterset_class = filtered_by(
+        tenant="project__tenant__slug", project="project__slug", cluster="cluster__name"
+    )
     serializer_class = ReservationSerializer
     ordering = ["-starts", "id"]
 
@@ -114,6 +118,7 @@ class Availability(Door):
 
 class MaintenanceWindows(Door, ReadOnlyModelViewSet[Maintenance]):
     queryset = Maintenance.objects.select_related("cluster")
+    filterset_class = filtered_by(cluster="cluster__name")
     serializer_class = MaintenanceSerializer
     ordering = ["-starts", "id"]
 

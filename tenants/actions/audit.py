@@ -1,10 +1,11 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from django.db import models
 
 from tenants.access import Actor
 from tenants.errors import validate_fields
 from tenants.models import AuditEntry, Tenant
+from tenants.webhooks.events import Event, emit
 
 
 def entry(actor: Actor, action: str, subject: object, tenant: Tenant | None, **details: object) -> AuditEntry:
@@ -13,7 +14,18 @@ def entry(actor: Actor, action: str, subject: object, tenant: Tenant | None, **d
 
 
 def record(actor: Actor, action: str, subject: object, tenant: Tenant | None, **details: object) -> None:
-    entry(actor, action, subject, tenant, **details).save()
+    record_all([entry(actor, action, subject, tenant, **details)])
+
+
+def record_all(entries: Iterable[AuditEntry]) -> None:
+    """Each is also an event for webhooks."""
+    saved = AuditEntry.objects.bulk_create(entries, batch_size=500)
+    emit(
+        [
+            Event(e.action, e.tenant, {"actor": e.actor, "subject": e.subject, "details": e.details})
+            for e in saved
+        ]
+    )
 
 
 def assign(row: models.Model, values: Mapping[str, object]) -> dict[str, list[str]]:

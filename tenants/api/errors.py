@@ -6,6 +6,7 @@ from typing import Any
 from django.core.exceptions import RequestDataTooBig
 from django.db import OperationalError
 from django.http import Http404
+from redis import RedisError
 from rest_framework.exceptions import ParseError, ValidationError
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
@@ -31,6 +32,8 @@ def error_response(error: Exception, context: dict[str, Any]) -> Response | None
         error = NotFound("There is no such thing that you can see.")
     elif isinstance(error, OperationalError):
         error = Unavailable("The database is not answering. Try again.")
+    elif isinstance(error, RedisError):
+        error = Unavailable("Redis is not answering. Try again.")
     elif isinstance(error, RequestDataTooBig):
         error = Refused("The request is over 20 MB.")
     elif isinstance(error, RecursionError):
@@ -49,3 +52,20 @@ def error_response(error: Exception, context: dict[str, Any]) -> Response | None
         detail = response.data["detail"]
         response.data = {"error": {"code": detail.code, "message": str(detail)}}
     return response
+
+
+def describe_errors(result: dict[str, Any], **_context: object) -> dict[str, Any]:
+    """Put the one shape in the OpenAPI schema, for every route."""
+    text = {"type": "string"}
+    properties = {"code": text, "message": text, "fields": {"type": "object", "additionalProperties": text}}
+    inner = {"type": "object", "required": ["code", "message"], "properties": properties}
+    result["components"]["schemas"]["Error"] = {
+        "type": "object",
+        "required": ["error"],
+        "properties": {"error": inner},
+    }
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+    for operation in (operation for path in result["paths"].values() for operation in path.values()):
+        operation["responses"]["4XX"] = {"description": "Refused. A 429 has Retry-After.", "content": content}
+        operation["responses"]["503"] = {"description": "Worth trying again.", "content": content}
+    return result

@@ -7,6 +7,7 @@ from rest_framework.viewsets import GenericViewSet
 
 from tenants.actions.tokens import DEFAULT_DAYS, create_token, revoke_token, visible_tokens
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 from tenants.errors import NotFound
 from tenants.models import Token, User
@@ -52,6 +53,7 @@ class TokenInput(Input):
 
 class Tokens(Door, mixins.ListModelMixin, GenericViewSet[Token]):
     queryset = Token.objects.none()
+    filterset_class = filtered_by(tenant="tenant__slug", user="user__email")
     serializer_class = TokenSerializer
 
     def get_queryset(self) -> QuerySet[Token]:

@@ -1,0 +1,1 @@
+"""Telling integrators what has happened: signed, at least once, and only where a tenant may reach."""
