@@ -19,6 +19,7 @@ from federation.actions.volumes import (
 )
 from federation.models import Volume, VolumeGrant
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 
 
@@ -73,6 +74,7 @@ class Volumes(Door, ReadOnlyModelViewSet[Volume]):
     """Those that one of your projects may use. Staff see all, each with its `source`."""
 
     queryset = Volume.objects.none()
+    filterset_class = filtered_by(kind="kind", cluster="clusters__name")
     lookup_field = "name"
 
     def get_queryset(self) -> QuerySet[Volume]:

@@ -3,6 +3,7 @@ import os
 import posixpath
 import secrets
 import stat
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -169,7 +170,7 @@ def download(path: str, target: str, overwrite: bool, as_json: bool, **place: ob
     """Copy the file at PATH to TARGET: a file, a folder, or - for standard output."""
     query = place | {"path": _text(path)}
     if target == "-":
-        _fetch(query, click.get_binary_stream("stdout"))
+        _fetch(query, sys.stdout.buffer)
         return
     saved = Path(target, posixpath.basename(path.rstrip("/"))) if os.path.isdir(target) else Path(target)
     if os.path.lexists(saved) and not (overwrite and saved.is_file()):

@@ -108,7 +108,7 @@ class UnixAccountSerializer(serializers.Serializer[Any]):
 
 def _place(actor: Actor, given: dict[str, Any]) -> Place:
     """Takes its fields out of those given."""
-    return find_place(actor, **{name: given.pop(name) for name in PlaceInput().fields if name in given})
+    return find_place(actor, **{name: given.pop(name) for name in given.keys() & PlaceInput().fields.keys()})
 
 
 def _after(cursor: str) -> str:

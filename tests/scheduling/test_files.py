@@ -282,6 +282,7 @@ def test_the_command_carries_a_file_of_several_pieces_both_ways_under_asgi(commi
         ):
             assert (done := run(*command)).exit_code == 0, done.output
         assert (tmp_path / "back").read_bytes() == (disk.root / "in/data.bin").read_bytes() == content
+        assert run("download", "in/data.bin", "-").stdout_bytes == content
         assert "--overwrite" in run("download", "in/data.bin", tmp_path).output
         assert [entry["size"] for entry in json.loads(run("list", "in").stdout)] == [len(content)]
         assert json.loads(run("folders").stdout)[0]["used_bytes"] == len(content)
