@@ -1,7 +1,9 @@
 """Readable text for any brand colour, by WCAG's contrast ratio."""
 
 WHITE, BLACK = "#ffffff", "#000000"
+OPERATOR_COLOR = "#0f4c75"
 READABLE = 4.5
+DISTINCT = 3.0  # for a shape, such as a button
 STEPS = 50
 
 
