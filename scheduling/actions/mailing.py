@@ -11,24 +11,25 @@ from django.db.models import Q, QuerySet
 from django.template.loader import render_to_string
 
 from scheduling.models import Quota, QuotaWarning, Workload
-from tenants.models import Affiliation, Membership, Role, Tenant
+from tenants.mail import branded
+from tenants.models import Affiliation, Letter, Membership, Role
 from tenants.models.projects import SUBMITTING_ROLES
 
 log = logging.getLogger(__name__)
-Row = TypeVar("Row", Workload, QuotaWarning)
-
-
-def _subject(tenant: Tenant, words: str) -> str:
-    return " ".join(f"[{tenant.name}] {words}".split())
+Row = TypeVar("Row", Workload, QuotaWarning, Letter)
+FOR_GOOD = 500  # SMTP's codes from here up say that trying again is no use
 
 
 def _ending(workload: Workload) -> EmailMessage:
     assert workload.user is not None
     tenant = workload.project.tenant
-    subject = _subject(tenant, f"{workload.name} {workload.state} ({workload})")
-    context = {"workload": workload, "url": f"{tenant.portal_url}/workloads/{workload}/"}
-    return EmailMessage(
-        subject, render_to_string("mail/workload_ended.txt", context), to=[workload.user.email]
+    return branded(
+        tenant,
+        [workload.user.email],
+        f"{workload.name} {workload.state} ({workload})",
+        render_to_string("mail/workload_ended.txt", {"workload": workload}),
+        f"{tenant.portal_url}/workloads/{workload}/",
+        "Output and details",
     )
 
 
@@ -48,12 +49,29 @@ def _concerned(quota: Quota) -> list[str]:
 
 def _warning(warning: QuotaWarning) -> EmailMessage:
     quota = warning.quota
-    context = {"warning": warning, "quota": quota, "url": f"{quota.tenant.portal_url}/quotas/"}
-    subject = _subject(quota.tenant, f"{warning.percent}% of {quota.title} is used")
-    return EmailMessage(subject, render_to_string("mail/quota_warning.txt", context), bcc=_concerned(quota))
+    return branded(
+        quota.tenant,
+        _concerned(quota),
+        f"{warning.percent}% of {quota.title} is used",
+        render_to_string("mail/quota_warning.txt", {"warning": warning, "quota": quota}),
+        f"{quota.tenant.portal_url}/quotas/",
+        "Quotas and their use",
+    )
 
 
-def _send(due: QuerySet[Row], message: Callable[[Row], EmailMessage]) -> None:
+def _letter(letter: Letter) -> EmailMessage:
+    return branded(letter.tenant, letter.recipients, letter.subject, letter.body, letter.link, letter.button)
+
+
+def _no_longer_due(rows: QuerySet[Row]) -> object:
+    return rows.update(mail_due=False)
+
+
+def _send(
+    due: QuerySet[Row],
+    message: Callable[[Row], EmailMessage],
+    done: Callable[[QuerySet[Row]], object] = _no_longer_due,
+) -> None:
     while True:
         with transaction.atomic():
             row = due.select_for_update(skip_locked=True, no_key=True, of=("self",)).first()
@@ -61,12 +79,14 @@ def _send(due: QuerySet[Row], message: Callable[[Row], EmailMessage]) -> None:
                 return
             try:
                 message(row).send()
-            except smtplib.SMTPRecipientsRefused:
-                log.warning("The mail server refuses the addresses for %s", row)
+            except (smtplib.SMTPRecipientsRefused, ValueError):
+                log.warning("The addresses for %s are refused", row)
             except OSError as error:
-                log.warning("Mail can't be sent just now: %s", error)
-                return
-            due.filter(pk=row.pk).update(mail_due=False)
+                if not isinstance(error, smtplib.SMTPDataError) or error.smtp_code < FOR_GOOD:
+                    log.warning("Mail can't be sent just now: %s", error)
+                    return
+                log.warning("The mail server refuses %s: %s", row, error)
+            done(due.filter(pk=row.pk))
 
 
 def mail_endings() -> None:
@@ -75,3 +95,7 @@ def mail_endings() -> None:
 
 def mail_warnings() -> None:
     _send(QuotaWarning.objects.filter(mail_due=True).order_by("pk"), _warning)
+
+
+def mail_letters() -> None:
+    _send(Letter.objects.all(), _letter, QuerySet.delete)

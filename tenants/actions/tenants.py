@@ -1,4 +1,6 @@
+from django.conf import settings
 from django.db import transaction
+from django.http.request import validate_host
 from django.utils import timezone
 
 from tenants.access import Actor
@@ -6,8 +8,9 @@ from tenants.actions import audit
 from tenants.actions.roles import role_group, set_up_tenant_roles
 from tenants.errors import Conflict, Refused
 from tenants.locks import lock_until_commit
-from tenants.logos import as_logo
+from tenants.logos import as_favicon, as_logo
 from tenants.models import Affiliation, Brand, Membership, Tenant, Token
+from tenants.models.webhooks import Webhook
 from tenants.signals import terms_changed
 
 
@@ -47,20 +50,47 @@ def update_tenant(
     name: str | None = None,
     color: str | None = None,
     logo: bytes | None = None,
+    favicon: bytes | None = None,
+    support_email: str | None = None,
+    support_url: str | None = None,
+    docs_url: str | None = None,
 ) -> list[str]:
-    """Change the name or the brand, and return what changed. An empty logo removes it."""
+    """Change the name or the brand, and return what changed. An empty image removes it."""
     actor.require("manage_tenant", tenant)
     brand = Brand.objects.select_for_update().get(tenant=tenant)
-    changed = audit.assign(tenant, {"name": name}) | audit.assign(brand, {"color": color and color.lower()})
-    if logo is not None and (image := logo and as_logo(logo)) != bytes(brand.logo):
-        changed["logo"] = [f"{len(brand.logo)} bytes", f"{len(image)} bytes"]
-        brand.logo = image
+    links = {"support_email": support_email, "support_url": support_url, "docs_url": docs_url}
+    changed = audit.assign(tenant, {"name": name})
+    changed |= audit.assign(brand, {"color": color and color.lower(), **links})
+    for field, upload, redraw in (("logo", logo, as_logo), ("favicon", favicon, as_favicon)):
+        old = bytes(getattr(brand, field))
+        if upload is not None and (image := upload and redraw(upload)) != old:
+            changed[field] = [f"{len(old)} bytes", f"{len(image)} bytes"]
+            setattr(brand, field, image)
     if changed:
         lock_tenant(tenant)
         tenant.save(update_fields=["name"])
         brand.save()
         audit.record(actor, "tenant.update", tenant.slug, tenant, **changed)
     return list(changed)
+
+
+@transaction.atomic
+def set_domain(actor: Actor, tenant: Tenant, domain: str) -> bool:
+    """Empty removes it. For staff: whoever controls a domain can read the passwords that are typed there."""
+    domain = domain.strip().lower().removesuffix(".")
+    if domain == tenant.domain:
+        return False
+    actor.require_staff()
+    changed = audit.assign(tenant, {"domain": domain})
+    if domain and validate_host(domain, settings.OWN_HOSTS):
+        raise Refused(f"{domain} is one of the operator's own hosts.", "domain")
+    lock_tenant(tenant)
+    lock_until_commit("custom domains")
+    if domain and Tenant.objects.filter(domain=domain).exists():
+        raise Conflict(f"Another tenant has {domain}.", "domain")
+    tenant.save(update_fields=["domain"])
+    audit.record(actor, "tenant.update", tenant.slug, tenant, **changed)
+    return True
 
 
 def _move_to(actor: Actor, tenant: Tenant, state: Tenant.State, action: str, reason: str) -> None:
@@ -96,4 +126,7 @@ def close_tenant(actor: Actor, tenant: Tenant, reason: str) -> None:
         audit.record(actor, "member.remove", membership, tenant)
         membership.delete()
     Affiliation.objects.filter(tenant=tenant).delete()
+    Webhook.objects.filter(tenant=tenant).update(enabled=False)
+    tenant.domain = ""
+    tenant.save(update_fields=["domain"])
     Token.objects.filter(tenant=tenant, revoked_at=None).update(revoked_at=timezone.now())

@@ -1,8 +1,10 @@
+from base64 import b64decode
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from rest_framework import serializers
+from rest_framework.fields import empty
 
 
 class Input(serializers.Serializer[Any]):
@@ -26,6 +28,22 @@ class Moment(serializers.DateTimeField):
         if not 1970 <= value.year <= 9000:
             self.fail("invalid")
         return super().enforce_timezone(value)
+
+
+class Upload(serializers.CharField):
+    """A small file, in Base64."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        try:
+            return b64decode("".join(super().to_internal_value(data).split()), validate=True)
+        except ValueError:
+            raise serializers.ValidationError("Give the file's bytes in Base64.") from None
+
+    def run_validation(self, data: Any = empty) -> Any:
+        return super().run_validation(data) or b""
+
+    def run_validators(self, value: Any) -> None:
+        """Those are for text."""
 
 
 class Regions(serializers.ListField):

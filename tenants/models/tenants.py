@@ -2,12 +2,14 @@ from typing import ClassVar, Self
 from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.core.validators import RegexValidator
+from django.core.validators import DomainNameValidator, RegexValidator, URLValidator
 from django.db import models
 from django_scopes import ScopedManager
 from guardian.models import GroupObjectPermissionBase
 
 from tenants.models.names import validate_slug
+
+validate_link = URLValidator(["http", "https"], message="Write an address that starts with https://.")
 
 
 class Tenant(models.Model):
@@ -24,6 +26,14 @@ class Tenant(models.Model):
     regions = models.JSONField(
         default=list, blank=True, help_text="Its work runs only on clusters in these. Empty allows all."
     )
+    domain = models.CharField(
+        "custom domain",
+        max_length=253,
+        blank=True,
+        db_default="",
+        validators=[DomainNameValidator(accept_idna=False)],
+        help_text="Such as gpu.example.edu. Point it at the web process, and give your proxy its certificate.",
+    )
     house = models.BooleanField(
         default=False,
         db_default=False,
@@ -34,6 +44,11 @@ class Tenant(models.Model):
 
     class Meta:
         ordering = ["slug"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["domain"], condition=~models.Q(domain=""), name="domain_has_one_tenant"
+            )
+        ]
         permissions = [
             ("manage_tenant", "Can manage the tenant's projects, members and brand"),
             ("view_billing", "Can see the tenant's contracts and all of its usage"),
@@ -43,9 +58,16 @@ class Tenant(models.Model):
         return self.name
 
     @property
-    def portal_url(self) -> str:
+    def home_url(self) -> str:
+        """Its portal under the operator's domain. Links that are secrets go here, past nobody else's DNS."""
         base = urlsplit(settings.URL_BASE)
         return f"{base.scheme}://{self.slug}.{base.netloc}"
+
+    @property
+    def portal_url(self) -> str:
+        base = urlsplit(settings.URL_BASE)
+        port = f":{base.port}" if base.port else ""
+        return f"{base.scheme}://{self.domain}{port}" if self.domain else self.home_url
 
 
 class TenantGrant(GroupObjectPermissionBase):
@@ -62,6 +84,14 @@ class Brand(models.Model):
     )
     # In the database, because web processes share no disk. Always a PNG that we encoded.
     logo = models.BinaryField(default=b"", blank=True)
+    favicon = models.BinaryField(default=b"", db_default=b"", blank=True)
+    support_email = models.EmailField("support address", blank=True, db_default="")
+    support_url = models.CharField(
+        "support page", max_length=500, blank=True, db_default="", validators=[validate_link]
+    )
+    docs_url = models.CharField(
+        "documentation", max_length=500, blank=True, db_default="", validators=[validate_link]
+    )
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")
 
