@@ -6,6 +6,10 @@ from urllib.parse import urlsplit
 import django_stubs_ext
 import environ
 
+from portal.id_ranges import id_range
+from portal.languages import languages_in
+from portal.notebooks.checks import check_hub
+
 django_stubs_ext.monkeypatch()
 env = environ.Env()
 env.prefix = "MOORAGE_"
@@ -28,10 +32,21 @@ METER_SECONDS: int = env.int("METER_SECONDS", 300)
 RECONCILE_SECONDS: int = env.int("RECONCILE_SECONDS", 60)
 LOST_SECONDS: int = env.int("LOST_SECONDS", 300)
 SLURM_TIMEOUT: int = env.int("SLURM_TIMEOUT", 60)
+PROVIDER_SECONDS: int = env.int("PROVIDER_SECONDS", 300)
+STORAGE_SECONDS: int = env.int("STORAGE_SECONDS", 900)
+UNIX_UIDS: range = id_range("MOORAGE_UNIX_UIDS", env.str("UNIX_UIDS", ""))
+UNIX_GIDS: range = id_range("MOORAGE_UNIX_GIDS", env.str("UNIX_GIDS", ""))
+HUB_URL: str = env.str("HUB_URL", "").rstrip("/")
+HUB_SECRET: str = env.str("HUB_SECRET", "")
+check_hub(HUB_URL, HUB_SECRET, DOMAIN)
+NOTEBOOK_COMMAND: str = env.str("NOTEBOOK_COMMAND", "jupyter lab")
 
 SECRET_KEY: str = env.str("SECRET_KEY")
 DEBUG: bool = env.bool("DEBUG", False)
-ALLOWED_HOSTS: list[str] = [f".{DOMAIN}", *env.list("ALLOWED_HOSTS", default=[])]
+OWN_HOSTS: list[str] = [f".{DOMAIN}", *env.list("ALLOWED_HOSTS", default=[])]
+# Tenants' custom domains are in the database, so portal.hosts checks the host instead.
+ALLOWED_HOSTS = ["*"]
+STAFF_MFA: bool = env.bool("STAFF_MFA", True)
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _https
 SECURE_REDIRECT_EXEMPT = ["^healthz$"]
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
@@ -50,6 +65,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
     "django_filters",
     "django_htmx",
     "drf_spectacular",
@@ -65,6 +81,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -73,6 +90,8 @@ MIDDLEWARE = [
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "portal.hosts.tenant_by_host",
+    "portal.viewer.as_the_viewer_reads",
+    "portal.accounts.sessions.sessions_in_their_place",
     "portal.hosts.admin_for_staff",
 ]
 ROOT_URLCONF = "portal.urls"
@@ -114,10 +133,13 @@ CHANNEL_LAYERS = {
 USE_TZ = True
 TIME_ZONE = "UTC"
 LANGUAGE_CODE = "en-gb"
+LOCALE_PATHS: list[str] = env.list("LOCALE_PATHS", default=[])
+LANGUAGES = languages_in(LOCALE_PATHS)
 
+SESSION_ENGINE = "portal.signin.sessions"
 AUTH_USER_MODEL = "tenants.User"
 AUTHENTICATION_BACKENDS = [
-    "portal.accounts.HostBackend",
+    "portal.accounts.adapters.HostBackend",
     "guardian.backends.ObjectPermissionBackend",
 ]
 AUTH_PASSWORD_VALIDATORS = [
@@ -127,22 +149,29 @@ AUTH_PASSWORD_VALIDATORS = [
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "/"
-ACCOUNT_ADAPTER = "portal.accounts.HostAdapter"
-ACCOUNT_FORMS = {"reset_password": "portal.accounts.HostResetForm"}
+ACCOUNT_ADAPTER = "portal.accounts.adapters.HostAdapter"
+ACCOUNT_FORMS = {"reset_password": "portal.accounts.adapters.HostResetForm"}
 ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = False
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _base.scheme
+ACCOUNT_EMAIL_NOTIFICATIONS = True
+MFA_ADAPTER = "portal.accounts.adapters.SecondFactorAdapter"
+MFA_SUPPORTED_TYPES = ["totp", "recovery_codes"]
+MFA_TOTP_TOLERANCE = 1
+MFA_ALLOW_UNVERIFIED_EMAIL = True  # nobody signs up, and a password is set only through the mailbox
 
 globals().update(env.email_url("EMAIL_URL", default="smtp://localhost:25"))
 EMAIL_TIMEOUT = 20
 DEFAULT_FROM_EMAIL: str = env.str("EMAIL_FROM", f"moorage@{DOMAIN}")
 
+API_REQUESTS_PER_MINUTE: int = env.int("API_REQUESTS_PER_MINUTE", 6000)
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["tenants.api.authentication.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_THROTTLE_CLASSES": ["tenants.api.throttling.PerMinute"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_PAGINATION_CLASS": "tenants.api.paging.Pages",
@@ -162,7 +191,7 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"validatorUrl": None, "deepLinking": True},
-    "POSTPROCESSING_HOOKS": [],
+    "POSTPROCESSING_HOOKS": ["tenants.api.errors.describe_errors"],
 }
 
 UNFOLD = {
@@ -173,6 +202,7 @@ UNFOLD = {
     "SITE_URL": None,
     "SHOW_HISTORY": False,  # the audit log is the history
     "DASHBOARD_CALLBACK": "portal.admin.overview.overview",
+    "ACCOUNT": {"navigation": [{"title": "Sign-in and security", "link": "/accounts/security/"}]},
     "SIDEBAR": {"navigation": "portal.admin.sidebar.navigation"},
     "COLORS": {
         "primary": {
@@ -195,7 +225,14 @@ CELERY_BROKER_URL = REDIS_URL
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 3, "max_retries": 0}
-CELERY_IMPORTS = ["scheduling.tasks", "inference.tasks"]
+CELERY_IMPORTS = [
+    "inference.tasks",
+    "portal.approvals.tasks",
+    "portal.notebooks.tasks",
+    "scheduling.files.tasks",
+    "scheduling.tasks",
+    "tenants.tasks",
+]
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULER = "redbeat.RedBeatScheduler"
@@ -207,10 +244,18 @@ CELERY_REDBEAT_LOCK_TIMEOUT = 5 * POLL_SECONDS
 CELERY_BEAT_SCHEDULE = {
     name: {
         "task": task,
-        "schedule": POLL_SECONDS,
-        "options": {"queue": "control", "expires": 2 * POLL_SECONDS},
+        "schedule": polls * POLL_SECONDS,
+        "options": {"queue": "control", "expires": 2 * polls * POLL_SECONDS},
     }
-    for name, task in (("tick", "scheduling.tick"), ("serving", "inference.tick"))
+    for name, task, polls in (
+        ("tick", "scheduling.tick", 1),
+        ("serving", "inference.tick", 1),
+        ("notebooks", "notebooks.tick", 1),
+        ("webhooks", "tenants.deliver_webhooks", 1),
+        ("files", "scheduling.tick_files", 1),
+        ("providers", "tenants.sweep_providers", 2),
+        ("terms", "approvals.tick", 5),
+    )
 }
 
 LOGGING = {

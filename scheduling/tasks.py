@@ -20,7 +20,7 @@ from federation.slurm.errors import Rejected, SlurmError
 from scheduling import output, queues
 from scheduling.actions.evicting import clear_quotas_for_guarantees, evict_over_commitment
 from scheduling.actions.failover import forget_failovers, leave_lost_clusters
-from scheduling.actions.mailing import mail_endings, mail_warnings
+from scheduling.actions.mailing import mail_endings, mail_letters, mail_warnings
 from scheduling.actions.membership import recall_from_draining_clusters
 from scheduling.actions.placing import place_waiting
 from scheduling.actions.quotas import count_quotas
@@ -106,6 +106,7 @@ def each_alone(duties: Iterable[Callable[[], object]]) -> None:
 @shared_task(name=queues.SEND_MAIL)
 @scopes_disabled()
 def send_mail() -> None:
+    mail_letters()
     mail_endings()
     mail_warnings()
 

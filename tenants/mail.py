@@ -15,7 +15,7 @@ from tenants.models import Brand, Tenant
 
 def _brand_of(tenant: Tenant | None) -> Brand:
     if tenant is None:
-        return Brand(color=OPERATOR_COLOR, support_email="", support_url="", docs_url="")
+        return Brand(color=OPERATOR_COLOR)
     with scope(tenant=tenant):
         return Brand.objects.get()
 
@@ -50,6 +50,6 @@ def branded(
         logo = MIMEImage(bytes(brand.logo), "png")
         logo.add_header("Content-ID", "<logo>")
         logo.add_header("Content-Disposition", "inline", filename="logo.png")
-        message.mixed_subtype = "related"
+        message.mixed_subtype = "related"  # type: ignore[attr-defined]
         message.attach(logo)
     return message

@@ -5,6 +5,7 @@ from django.utils import timezone
 from django_scopes import scope, scopes_disabled
 
 from tenants.identity import reconciling
+from tenants.webhooks.delivering import deliver_due
 
 
 @shared_task(name="tenants.sweep_providers")
@@ -27,3 +28,9 @@ def reconcile_provider(provider_id: int, user_number: int | None = None) -> None
             reconciling.reconcile_one(provider, user_number)
         else:
             reconciling.reconcile(provider)
+
+
+@shared_task(name="tenants.deliver_webhooks")
+@scopes_disabled()
+def deliver_webhooks() -> None:
+    deliver_due()

@@ -67,11 +67,11 @@ class OnboardingForm(forms.Form):
         widget=widgets.UnfoldBooleanSwitchWidget,
     )
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, data: Any = None, files: Any = None) -> None:
         now = timezone.now()
         currency = Contract.objects.order_by("-pk").values_list("currency", flat=True).first()
         term = {"starts": str(now.date()), "ends": str(now.date() + timedelta(days=365))}
-        super().__init__(*args, initial={**term, "currency": currency})
+        super().__init__(data, files, initial={**term, "currency": currency})
         self.stock = stock(now)
         for model in (one.gpu_model for one in self.stock):
             self.fields[f"reserved:{model}"] = forms.IntegerField(

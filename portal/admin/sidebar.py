@@ -7,14 +7,20 @@ GROUPS = {
     "": [("Overview", "dashboard", "admin:index")],
     "Tenants": [
         ("Tenants", "domain", "admin:tenants_tenant_changelist"),
+        ("Onboard a tenant", "domain_add", "onboard"),
         ("Contracts", "contract", "admin:tenants_contract_changelist"),
         ("Projects", "folder", "admin:tenants_project_changelist"),
         ("Institutions", "school", "admin:tenants_institution_changelist"),
+        ("Requests", "inbox", "admin:tenants_approval_changelist"),
+        ("Approval rules", "rule", "admin:tenants_approvalrule_changelist"),
     ],
     "People": [
         ("Users", "person", "admin:tenants_user_changelist"),
         ("Memberships", "group", "admin:tenants_membership_changelist"),
         ("Tokens", "key", "admin:tenants_token_changelist"),
+        ("Sign-in providers", "login", "admin:tenants_provider_changelist"),
+        ("Identities", "badge", "admin:tenants_identity_changelist"),
+        ("SSH keys", "terminal", "admin:tenants_sshkey_changelist"),
     ],
     "Fleet": [
         ("Federation", "monitoring", "federation"),
@@ -24,6 +30,8 @@ GROUPS = {
         ("Links", "cable", "admin:federation_link_changelist"),
         ("Volumes", "hard_drive", "admin:federation_volume_changelist"),
         ("Maintenance", "construction", "admin:scheduling_maintenance_changelist"),
+        ("Project folders", "folder_shared", "admin:federation_projectfolder_changelist"),
+        ("Login credentials", "login", "admin:federation_logincredential_changelist"),
     ],
     "Scheduling": [
         ("Workloads", "play_circle", "admin:scheduling_workload_changelist"),
@@ -31,6 +39,8 @@ GROUPS = {
         ("Reservations", "event", "admin:scheduling_reservation_changelist"),
         ("Tiers", "layers", "admin:scheduling_tierpolicy_changelist"),
         ("Placement weights", "tune", "admin:scheduling_placementpolicy_changelist"),
+        ("Notebooks", "menu_book", "admin:scheduling_notebook_changelist"),
+        ("Notebook profiles", "tune", "admin:scheduling_notebookprofile_changelist"),
     ],
     "Inference": [
         ("Endpoints", "deployed_code", "admin:inference_endpoint_changelist"),
@@ -43,6 +53,7 @@ GROUPS = {
     ],
     "Records": [
         ("Change requests", "approval", "admin:tenants_changerequest_changelist"),
+        ("Webhooks", "webhook", "admin:tenants_webhook_changelist"),
         ("Audit log", "history", "admin:tenants_auditentry_changelist"),
         ("Usage ledger", "receipt_long", "admin:tenants_usagerow_changelist"),
     ],

@@ -1,6 +1,6 @@
 """The two routes that `moorage login` calls before it has a token."""
 
-from typing import Any
+from typing import Any, cast
 
 from django.urls import reverse
 from drf_spectacular.utils import extend_schema
@@ -9,9 +9,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from portal.hosts import HostRequest
 from tenants.actions.command_logins import VALID_SECONDS, begin_login, fetch_token
 from tenants.api.inputs import Input
 from tenants.api.tokens import NewTokenSerializer
+from tenants.models import Tenant
 
 INTERVAL_SECONDS = 2
 
@@ -19,6 +21,10 @@ INTERVAL_SECONDS = 2
 class Public(APIView):
     authentication_classes = []
     permission_classes = []
+
+    @property
+    def tenant(self) -> Tenant | None:
+        return cast(HostRequest, self.request).tenant
 
     def body(self, serializer: type[Input]) -> Any:
         given = serializer(data=self.request.data)
@@ -47,7 +53,7 @@ class Logins(Public):
     def post(self, request: Request) -> Response:
         """Begin to sign in. The host decides the tenant, and the operator's host gives a staff token."""
         address = request.META.get("REMOTE_ADDR", "")
-        code, secret = begin_login(request.tenant, self.body(LoginInput)["machine"], address)
+        code, secret = begin_login(self.tenant, self.body(LoginInput)["machine"], address)
         url = request.build_absolute_uri(f"{reverse('command-login')}?code={code}")
         begun = {"code": code, "url": url, "secret": secret}
         return Response(begun | {"interval": INTERVAL_SECONDS, "expires_in": VALID_SECONDS}, status=201)
@@ -57,7 +63,7 @@ class LoginTokens(Public):
     @extend_schema(request=FetchInput, responses={201: NewTokenSerializer, 204: None})
     def post(self, request: Request) -> Response:
         """204 until the person has answered."""
-        fetched = fetch_token(request.tenant, self.body(FetchInput)["secret"])
+        fetched = fetch_token(self.tenant, self.body(FetchInput)["secret"])
         if fetched is None:
             return Response(status=204)
         token, secret = fetched

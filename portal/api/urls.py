@@ -2,8 +2,10 @@ from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
+from federation.api.folders import ProjectFolders
 from federation.api.gpus import Catalogue, GpuModels
 from federation.api.links import Links
+from federation.api.logins import LoginCredentials
 from federation.api.volumes import Volumes
 from inference.api.budgets import Budgets
 from inference.api.calls import Calls
@@ -11,43 +13,68 @@ from inference.api.evaluations import Evaluations
 from inference.api.keys import Keys
 from inference.api.models import Models
 from inference.api.services import Services
+from portal.api.logins import Logins, LoginTokens
 from portal.api.site import SiteFile
+from portal.approvals.api import Approvals
+from portal.approvals.rules_api import ApprovalRules
+from portal.notebooks.api import NotebookProfiles, Notebooks
 from scheduling.api.contracts import Contracts, Offboarding
+from scheduling.api.files import FileContent, Files, OwnUnixAccount, UploadPieces, Uploads
+from scheduling.api.job_templates import JobTemplates
 from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.placement import Weights
 from scheduling.api.quotas import Quotas, Shares
 from scheduling.api.reservations import Availability, MaintenanceWindows, Reservations
 from scheduling.api.workloads import Workloads
+from tenants.api.identities import Identities
 from tenants.api.institutions import Institutions
+from tenants.api.me import Me
+from tenants.api.people import People
 from tenants.api.projects import Projects
+from tenants.api.providers import Providers
 from tenants.api.records import AuditLog, ChangeRequests
+from tenants.api.rosters import MemberImport
+from tenants.api.ssh_keys import SshKeys
 from tenants.api.tenants import Tenants
 from tenants.api.tokens import Tokens
 from tenants.api.usage import UsageExport
+from tenants.api.webhooks import Deliveries, Webhooks
 
 app_name = "api"
 
 router = SimpleRouter()
+router.register("approval-rules", ApprovalRules, "approval-rule")
+router.register("approvals", Approvals, "approval")
 router.register("audit", AuditLog, "audit")
 router.register("budgets", Budgets, "budget")
 router.register("calls", Calls, "call")
 router.register("clusters", ClustersWithMembership, "cluster")
 router.register("contracts", Contracts, "contract")
+router.register("deliveries", Deliveries, "delivery")
+router.register("folders", ProjectFolders, "folder")
 router.register("gpu-models", GpuModels, "gpu-model")
+router.register("identities", Identities, "identity")
 router.register("institutions", Institutions, "institution")
 router.register("keys", Keys, "key")
 router.register("links", Links, "link")
+router.register("login-credentials", LoginCredentials, "login-credential")
 router.register("maintenance", MaintenanceWindows, "maintenance")
 router.register("models", Models, "model")
+router.register("notebook-profiles", NotebookProfiles, "notebook-profile")
+router.register("notebooks", Notebooks, "notebook")
+router.register("people", People, "person")
 router.register("projects", Projects, "project")
+router.register("providers", Providers, "provider")
 router.register("quotas", Quotas, "quota")
 router.register("requests", ChangeRequests, "request")
 router.register("reservations", Reservations, "reservation")
 router.register("services", Services, "service")
 router.register("shares", Shares, "share")
+router.register("ssh-keys", SshKeys, "ssh-key")
 router.register("tenants", Tenants, "tenant")
 router.register("tokens", Tokens, "token")
 router.register("volumes", Volumes, "volume")
+router.register("webhooks", Webhooks, "webhook")
 router.register("workloads", Workloads, "workload")
 
 urlpatterns = [
@@ -55,10 +82,20 @@ urlpatterns = [
     path("availability/", Availability.as_view(), name="availability"),
     path("catalogue/", Catalogue.as_view(), name="catalogue"),
     path("evaluations/", Evaluations.as_view(), name="evaluations"),
+    path("files/", Files.as_view(), name="files"),
+    path("files/content/", FileContent.as_view(), name="file-content"),
+    path("job-templates/", JobTemplates.as_view(), name="job-templates"),
+    path("logins/", Logins.as_view(), name="logins"),
+    path("logins/token/", LoginTokens.as_view(), name="login-token"),
+    path("me/", Me.as_view(), name="me"),
     path("placement/", Weights.as_view(), name="placement"),
+    path("projects/<slug:slug>/import/", MemberImport.as_view(), name="project-import"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("site/", SiteFile.as_view(), name="site"),
     path("tenants/<slug:slug>/offboard/", Offboarding.as_view(), name="tenant-offboard"),
+    path("unix-account/", OwnUnixAccount.as_view(), name="unix-account"),
+    path("uploads/", Uploads.as_view(), name="uploads"),
+    path("uploads/<slug:upload>/", UploadPieces.as_view(), name="upload"),
     path("usage/", UsageExport.as_view(), name="usage"),
     *router.urls,
 ]

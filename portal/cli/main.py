@@ -6,17 +6,25 @@ import click
 
 COMMANDS = {
     "apply": "portal.cli.site",
+    "approval": "portal.cli.approvals",
     "budget": "portal.cli.budgets",
     "cluster": "portal.cli.site",
     "evaluate": "portal.cli.evaluate",
+    "file": "portal.cli.files",
     "gpu": "portal.cli.fleet",
+    "identity": "portal.cli.providers",
     "key": "portal.cli.keys",
     "link": "portal.cli.fleet",
+    "login": "portal.cli.login",
+    "login-node": "portal.cli.ssh",
+    "logout": "portal.cli.login",
     "maintenance": "portal.cli.reservations",
     "manage": "portal.cli.servers",
     "member": "portal.cli.tenants",
     "model": "portal.cli.models",
+    "notebook": "portal.cli.notebooks",
     "project": "portal.cli.tenants",
+    "provider": "portal.cli.providers",
     "quota": "portal.cli.quotas",
     "request": "portal.cli.site",
     "reservation": "portal.cli.reservations",
@@ -24,7 +32,9 @@ COMMANDS = {
     "serve": "portal.cli.servers",
     "service": "portal.cli.services",
     "simulate": "portal.cli.simulate",
+    "ssh-key": "portal.cli.ssh",
     "submit": "portal.cli.submit",
+    "template": "portal.cli.templates",
     "tenant": "portal.cli.tenants",
     "token": "portal.cli.tenants",
     "usage": "portal.cli.usage",
@@ -40,7 +50,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return getattr(importlib.import_module(COMMANDS[cmd_name]), cmd_name)
+        return getattr(importlib.import_module(COMMANDS[cmd_name]), cmd_name.replace("-", "_"))
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -49,5 +59,6 @@ class LazyGroup(click.Group):
 def main(json: bool) -> None:
     """Run and use Moorage.
 
-    Commands talk to the REST API at MOORAGE_URL with the token in MOORAGE_TOKEN.
+    Commands talk to the REST API at MOORAGE_URL with the token in MOORAGE_TOKEN,
+    or where `moorage login` signed in.
     """

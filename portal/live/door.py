@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.contrib.auth import get_user
 from django.http import Http404, HttpRequest, parse_cookie
-from django.http.request import split_domain_port, validate_host
 
-from portal.hosts import actor_at, tenant_at
+from portal.accounts.sessions import actor_in
+from portal.hosts import tenant_at
 from tenants.access import Actor
 
 
@@ -19,7 +19,7 @@ def _actor_on(scope: Mapping[str, Any]) -> Actor | None:
     host = headers.get("host", "")
     # Tenants' hosts are one site to a browser, so SameSite would let one's page open another's socket.
     same_origin = headers.get("origin") == f"{urlsplit(settings.URL_BASE).scheme}://{host}"
-    if not same_origin or not validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS):
+    if not same_origin:
         return None
     try:
         tenant = tenant_at(host)
@@ -28,7 +28,7 @@ def _actor_on(scope: Mapping[str, Any]) -> Actor | None:
     request = HttpRequest()
     key = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME)
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
-    return actor_at(tenant, get_user(request))
+    return actor_in(request.session, tenant, get_user(request))
 
 
 def member_on(scope: Mapping[str, Any]) -> Actor | None:

@@ -1,10 +1,12 @@
-from django.urls import path
+from django.urls import include, path
 from django.views.generic import RedirectView
 
 from portal.pages import (
     brand,
     contract,
     dashboard,
+    member_import,
+    people,
     preferences,
     projects,
     quotas,
@@ -13,6 +15,7 @@ from portal.pages import (
     tenant,
     tokens,
     usage,
+    webhooks,
     workloads,
 )
 from portal.pages.serving import budgets, catalogue, evaluations, keys, playground, services
@@ -21,6 +24,7 @@ urlpatterns = [
     path("", dashboard.home, name="home"),
     path("favicon.svg", brand.favicon, name="favicon"),
     path("favicon.ico", RedirectView.as_view(pattern_name="favicon"), name="favicon-ico"),
+    path("favicon.png", brand.logo, {"field": "favicon"}, name="favicon-png"),
     path("logo.png", brand.logo, name="logo"),
     path("dashboard/commitment/", dashboard.commitment, name="dashboard-commitment"),
     path("dashboard/usage/", dashboard.month, name="dashboard-usage"),
@@ -35,6 +39,7 @@ urlpatterns = [
     path("projects/", projects.index, name="projects"),
     path("projects/<slug:project_slug>/", projects.detail, name="project"),
     path("projects/<slug:project_slug>/members/", projects.members, name="project-members"),
+    path("projects/<slug:project_slug>/import/", member_import.index, name="member-import"),
     path("reservations/", reservations.index, name="reservations"),
     path("reservations/<slug:reservation_id>/", reservations.detail, name="reservation"),
     path("reservations/<slug:reservation_id>/cancel/", reservations.cancel, name="reservation-cancel"),
@@ -64,4 +69,10 @@ urlpatterns = [
     path("preferences/", preferences.index, name="preferences"),
     path("tokens/", tokens.index, name="tokens"),
     path("tokens/<int:token_id>/revoke/", tokens.revoke, name="token-revoke"),
+    path("people/", people.index, name="members"),
+    path("webhooks/", webhooks.index, name="webhooks"),
+    path("webhooks/<int:webhook_id>/", webhooks.detail, name="webhook"),
+    path("", include("portal.pages.approvals.urls")),
+    path("", include("portal.pages.files.urls")),
+    path("", include("portal.pages.notebooks.urls")),
 ]

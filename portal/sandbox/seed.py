@@ -27,6 +27,8 @@ from federation.actions.clusters import join_cluster, update_cluster  # noqa: E4
 from federation.actions.links import link_between, set_bandwidth  # noqa: E402
 from federation.actions.volumes import create_volume, update_volume  # noqa: E402
 from federation.models import Cluster, Volume  # noqa: E402
+from portal.sandbox.provider_seed import register_sandbox_provider  # noqa: E402
+from portal.sandbox.storage import give_storage_quotas  # noqa: E402
 from portal.sitefile.applying import apply_site  # noqa: E402
 from scheduling import queues  # noqa: E402
 from scheduling.actions.policy import request_policy  # noqa: E402
@@ -135,6 +137,8 @@ def main() -> None:
         _mount_volume(given["volume"])
         if not User.objects.filter(email=STAFF).exists():
             _first_start(given["staff_token"], given["password"])
+        register_sandbox_provider(SANDBOX)
+        give_storage_quotas(SANDBOX)
         own = Token.objects.filter(user__email=STAFF, name=TOKEN_NAME)
         own.update(expires_at=timezone.now() + timedelta(days=MOST_DAYS))
         _agree_on_policy()

@@ -8,26 +8,10 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from portal.pages.brand import Look, look_of
+from portal.pages.navigation import SECTIONS
+from portal.pages.newcomers import FOR_NEWCOMERS, is_newcomer
 
 register = template.Library()
-
-# Each with its group, and the permission that it needs.
-SECTIONS = (
-    ("", "home", "Dashboard", ""),
-    ("", "projects", "Projects", ""),
-    ("", "usage", "Usage", ""),
-    ("Compute", "workloads", "Workloads", ""),
-    ("Compute", "reservations", "Reservations", ""),
-    ("Compute", "quotas", "Quotas", ""),
-    ("Inference", "models", "Models", ""),
-    ("Inference", "playground", "Playground", ""),
-    ("Inference", "services", "Services", ""),
-    ("Inference", "keys", "Keys", ""),
-    ("Inference", "budgets", "Budgets", ""),
-    ("Account", "contract", "Contract", "view_billing"),
-    ("Account", "tokens", "API tokens", ""),
-    ("Account", "settings", "Settings", "manage_tenant"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +36,21 @@ def operator_name() -> str:
 
 @register.simple_tag(takes_context=True)
 def sections(context: template.Context) -> dict[str, Section]:
-    request, found = context["request"], {}
-    for group, name, label, permission in SECTIONS:
-        if not permission or request.actor.can(permission, request.tenant):
-            url = reverse(name)
-            current = request.path == url or (url != "/" and request.path.startswith(url))
-            found[name] = Section(group, name, label, url, current)
-    return found
+
+    request = context["request"]
+    actor, newcomer = request.actor, is_newcomer(request.actor)
+    needed = {permission for *_, permission in SECTIONS if permission}
+    held = {"", *(permission for permission in needed if actor.can(permission, request.tenant))}
+    urls = {name: reverse(name) for _, name, _, permission in SECTIONS if permission in held}
+    inside = [
+        url for url in urls.values() if request.path == url or (url != "/" and request.path.startswith(url))
+    ]
+    here = max(inside, key=len, default="")
+    return {
+        name: Section(str(group), name, str(label), urls[name], urls[name] == here)
+        for group, name, label, _ in SECTIONS
+        if name in urls and (not newcomer or name in FOR_NEWCOMERS or urls[name] == here)
+    }
 
 
 @register.simple_tag

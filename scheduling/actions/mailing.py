@@ -3,7 +3,7 @@
 import logging
 import smtplib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.core.mail import EmailMessage
 from django.db import transaction
@@ -63,7 +63,7 @@ def _letter(letter: Letter) -> EmailMessage:
     return branded(letter.tenant, letter.recipients, letter.subject, letter.body, letter.link, letter.button)
 
 
-def _no_longer_due(rows: QuerySet[Row]) -> object:
+def _no_longer_due(rows: QuerySet[Any]) -> object:
     return rows.update(mail_due=False)
 
 

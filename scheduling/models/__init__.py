@@ -1,9 +1,11 @@
 from scheduling.models.attempts import Attempt, Run
 from scheduling.models.commitments import Commitment
+from scheduling.models.notebooks import HubLogin, Notebook, NotebookProfile
 from scheduling.models.placement import Occupancy, PlacementPolicy
 from scheduling.models.policy import ClusterPolicy, MeterMark, TierPolicy
 from scheduling.models.quotas import Period, Quota, QuotaOverride, QuotaWarning, Share
 from scheduling.models.reservations import Maintenance, Reservation
+from scheduling.models.uploads import Upload
 from scheduling.models.workloads import Cause, Workload, WorkloadDependency
 
 __all__ = [
@@ -11,8 +13,11 @@ __all__ = [
     "Cause",
     "ClusterPolicy",
     "Commitment",
+    "HubLogin",
     "Maintenance",
     "MeterMark",
+    "Notebook",
+    "NotebookProfile",
     "Occupancy",
     "Period",
     "PlacementPolicy",
@@ -23,6 +28,7 @@ __all__ = [
     "Run",
     "Share",
     "TierPolicy",
+    "Upload",
     "Workload",
     "WorkloadDependency",
 ]

@@ -16,7 +16,5 @@ def reset_second_factor(actor: Actor, user: User, reason: str) -> None:
         raise Refused("Ask another member of staff to reset yours.")
     if Authenticator.objects.filter(user=user).delete()[0]:
         audit.record(actor, "user.reset_mfa", user, None, reason=reason)
-        body = (
-            "Staff removed your authenticator app and your recovery codes. Add an app again when you sign in."
-        )
+        body = "Staff removed your authenticator app and recovery codes. Add an app when you sign in."
         post_letter(None, [user.email], "Two-step sign-in was turned off", body)

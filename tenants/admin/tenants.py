@@ -145,8 +145,8 @@ class TenantAdmin(ActionAdmin):
         label="View its portal",
         icon="visibility",
         question="View the portal of {}?",
-        effect="For an hour you see what its owners see, but for files and notebooks, and can change nothing. "
-        "The tenant's audit log shows that you looked, and why.",
+        effect="For an hour you see what its owners see, but for files and notebooks, and can change "
+        "nothing. The tenant's audit log shows that you looked, and why.",
         form=ReasonForm,
         offered=lambda tenant: tenant.state != Tenant.State.OFFBOARDED,
     )

@@ -30,9 +30,10 @@ class Tenant(models.Model):
         "custom domain",
         max_length=253,
         blank=True,
+        default="",
         db_default="",
         validators=[DomainNameValidator(accept_idna=False)],
-        help_text="Such as gpu.example.edu. Point it at the web process, and give your proxy its certificate.",
+        help_text="Such as gpu.example.edu. Point it at the web process, and give the proxy its certificate.",
     )
     house = models.BooleanField(
         default=False,
@@ -85,12 +86,12 @@ class Brand(models.Model):
     # In the database, because web processes share no disk. Always a PNG that we encoded.
     logo = models.BinaryField(default=b"", blank=True)
     favicon = models.BinaryField(default=b"", db_default=b"", blank=True)
-    support_email = models.EmailField("support address", blank=True, db_default="")
+    support_email = models.EmailField("support address", blank=True, default="", db_default="")
     support_url = models.CharField(
-        "support page", max_length=500, blank=True, db_default="", validators=[validate_link]
+        "support page", max_length=500, blank=True, default="", db_default="", validators=[validate_link]
     )
     docs_url = models.CharField(
-        "documentation", max_length=500, blank=True, db_default="", validators=[validate_link]
+        "documentation", max_length=500, blank=True, default="", db_default="", validators=[validate_link]
     )
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="tenant")

@@ -42,17 +42,26 @@ class User(AbstractBaseUser, PermissionsMixin):
         help_text="Moorage chose the account, and creates it on the clusters.",
     )
     time_zone = models.CharField(
-        max_length=64, blank=True, db_default="", help_text="Such as Europe/Oslo. Empty follows the browser."
+        max_length=64,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="Such as Europe/Oslo. Empty follows the browser.",
     )
     theme = models.CharField(
         max_length=5,
         blank=True,
+        default="",
         db_default="",
         choices=[("light", "Light"), ("dark", "Dark")],
         help_text="Empty follows the device.",
     )
     language = models.CharField(
-        max_length=15, blank=True, db_default="", help_text="Such as nb or pt-br. Empty follows the browser."
+        max_length=15,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="Such as nb or pt-br. Empty follows the browser.",
     )
     is_active = models.BooleanField("active", default=True)
     is_superuser = models.BooleanField("staff", default=False, help_text="Runs the site, for all tenants.")

@@ -4,9 +4,12 @@ Routes come from the URL resolver and the API's inputs from its schema, so a new
 """
 
 import json
+import os
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, cached_property
+from importlib import import_module
 from urllib.parse import urlencode
 
 import pytest
@@ -58,7 +61,18 @@ PUBLIC = {
     "healthz",
     "logo",
 }
+AREAS = [
+    import_module(f"tests.support.victims.{area}")
+    for area in ["identity", "approvals", "notebooks", "files", "integrators", "people"]
+]
+PUBLIC = PUBLIC.union(*(area.PUBLIC for area in AREAS))
 PUBLIC_AT_THE_OPERATOR = PUBLIC | {"home"}
+OWN_ACCOUNT = (
+    "/accounts/password/change/",
+    "/accounts/reauthenticate/",
+    "/accounts/2fa/",
+    "/accounts/security/",
+)
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
 # Their parameters name nothing that belongs to a tenant.
 SHARED_OBJECTS = {"account_reset_password_from_key", *(f"api:cluster-{verb}" for verb in CLUSTER_ROUTES)}
@@ -68,7 +82,8 @@ SHARED_OBJECTS |= {
     "api:maintenance-detail",
     "api:maintenance-cancel",
 }
-STAFF_OBJECTS = ("api:request-",)
+SHARED_OBJECTS = SHARED_OBJECTS.union(*(area.SHARED_OBJECTS for area in AREAS))
+STAFF_OBJECTS = ("api:request-", *(prefix for area in AREAS for prefix in area.STAFF_OBJECTS))
 
 
 @dataclass(frozen=True)
@@ -162,6 +177,8 @@ class Scene:
         self.identifiers = [victim.slug, self.project.slug, self.workload.pk, self.token.hint]
         self.identifiers.append(self.reservation.pk)
         self.identifiers += [self.model.name, self.service.name, self.key.hint, self.call]
+        with scopes_disabled():
+            self.furnished = {name: value for area in AREAS for name, value in area.furnish(self).items()}
 
     @cached_property
     def _victims_sql(self):
@@ -214,6 +231,9 @@ class Scene:
             "volumes": self.volume.name,
             "workloads": self.workload.pk,
         }
+        by_collection |= self.furnished
+        if name in self.furnished:
+            return self.furnished[name]
         by_name = {"uidb36": "1", "key": "wrong", "app_label": "tenants", "url": "nothing/"}
         by_name |= {"content_type_id": 1, "object_id": 1} if route.admin else {}
         if name not in by_name and collection not in by_collection:
@@ -231,8 +251,15 @@ class Scene:
     def harmless_fields(self, customer, method):
         """Enough to get past every form's and serializer's checks, to where tenancy is decided."""
         if method == "GET":  # any more would be a filter, and might hide a leak
-            return {"from": "2020-01-01", "to": "2090-01-01", "format": "csv", "ends": "2090-01-01"}
+            return {
+                "from": "2020-01-01",
+                "to": "2090-01-01",
+                "format": "csv",
+                "ends": "2090-01-01",
+                "path": "x",
+            }
         return {
+            **{name: value for area in AREAS for name, value in area.FIELDS.items()},
             "name": "x",
             "slug": "x",
             "reason": "x",
@@ -350,7 +377,8 @@ def scene(world):
 
 @pytest.fixture
 def routes():
-    return list(walk(get_resolver().url_patterns))
+    wanted = os.environ.get("MOORAGE_TEST_ROUTES", "")
+    return [route for route in walk(get_resolver().url_patterns) if re.search(wanted, route.template)]
 
 
 def sent_to_sign_in(response):
@@ -398,7 +426,7 @@ def test_no_route_gives_a_stranger_anything_of_a_tenants(scene, routes, who, hos
     faults = []
     for route in routes:
         # A token works on any host, and a password is the user's own, wherever they have a session.
-        anywhere = route.api or route.name == "account_change_password"
+        anywhere = route.api or route.template.startswith(OWN_ACCOUNT)
         is_member = who == "intruder" and (host == scene.intruder.host or anywhere)
         aims = scene.aimed_fields() if is_member and not route.admin and route.name not in PUBLIC else []
         for method in METHODS[:2] if route.admin else METHODS:
