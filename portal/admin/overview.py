@@ -15,8 +15,10 @@ from federation.models import Cluster, GpuModel
 from portal.admin.attention import needing_attention
 from portal.admin.federation.clusters import cluster_cards
 from portal.admin.gpus import stock
+from portal.approvals.reading import inbox
+from tenants.admin.base import staff_actor
 from tenants.admin.cells import NOTHING, badge, link, list_url, page_url, when
-from tenants.models import ChangeRequest
+from tenants.models import Approval, ChangeRequest
 
 MOST_REQUESTS = 8
 FAILED_WITHIN = timedelta(days=7)
@@ -55,7 +57,15 @@ def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     failed = ChangeRequest.objects.filter(
         state=ChangeRequest.State.FAILED, finished_at__gt=now - FAILED_WITHIN
     )
+    asked = inbox(staff_actor(request)).filter(desk=Approval.Desk.STAFF).order_by("id")[:MOST_REQUESTS]
     panels = [
+        {
+            "title": "Tenants' requests for staff",
+            "headers": ["Request", "Tenant", "From", "Filed"],
+            "rows": [[link(page_url(a), a), a.tenant, a.requester, when(a.created_at)] for a in asked],
+            "empty": "Nobody is waiting for staff.",
+            "url": list_url(Approval),
+        },
         {
             "title": "Needs attention",
             "headers": ["What", "Trouble", "Since"],
@@ -76,14 +86,14 @@ def overview(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
             "empty": "No GPUs have been found yet.",
         },
         {
-            "title": "Requests waiting for approval",
+            "title": "Changes to clusters that wait for approval",
             "headers": ["Request", "Cluster", "Reason", "Filed"],
             "rows": _requests(pending, "reason"),
             "empty": "Nothing is waiting.",
             "url": list_url(ChangeRequest, state__exact="pending"),
         },
         {
-            "title": f"Requests that failed in the last {FAILED_WITHIN.days} days",
+            "title": f"Changes that failed in the last {FAILED_WITHIN.days} days",
             "headers": ["Request", "Cluster", "Result", "Filed"],
             "rows": _requests(failed, "result"),
             "empty": "Nothing has failed.",
