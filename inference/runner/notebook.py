@@ -84,7 +84,10 @@ class Session:
         return folder
 
     def _options(self, plan: Plan, folder: str) -> Plan:
+        user = self.desk.base_url.strip("/").rpartition("/")[2]
         options = {
+            # With the files, or one project's tabs would reopen in another's folder.
+            "LabApp.workspaces_dir": os.path.join(folder, ".jupyter-workspaces", user),
             "ServerApp.sock": SOCKET,
             "ServerApp.base_url": self.desk.base_url,
             "ServerApp.root_dir": folder,

@@ -96,4 +96,5 @@ class MoorageSpawner(Spawner):
 
 def _outlook(place: Place) -> str:
     minutes = round((place.starts_at - time.time()) / 60)
-    return f"{place.reason} It should start within about {minutes} min." if minutes > 0 else place.reason
+    wait = f"{minutes} min" if minutes < 120 else f"{round(minutes / 60)} hours"
+    return f"{place.reason} It should start within about {wait}." if minutes > 0 else place.reason
