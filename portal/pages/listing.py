@@ -6,7 +6,8 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from django.db.models import F, Q, QuerySet
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import BooleanField, F, Func, Q, QuerySet
 from django.http import HttpRequest, QueryDict
 from django.utils.translation import gettext, gettext_lazy
 from django_stubs_ext import StrOrPromise
@@ -155,6 +156,14 @@ def _narrow_sequence(rows: list[Any], shown: Listing, search: Sequence[Any]) -> 
     return rows
 
 
+class Among(Func):
+    """Unlike IN (subquery), which the planner may turn into a join over the whole table."""
+
+    template = "%(expressions)s)"
+    arg_joiner = " = ANY("
+    output_field = BooleanField()
+
+
 def _cut(rows: QuerySet | list[Any], shown: Listing, size: int) -> None:
     reach = (shown.number - 1) * size + max(size, COUNTED_AHEAD)
     found = len(rows) if isinstance(rows, list) else rows.order_by()[: reach + 1].count()
@@ -167,7 +176,7 @@ def _cut(rows: QuerySet | list[Any], shown: Listing, size: int) -> None:
         shown.rows = list(rows[start : start + size])
     else:
         # Only keys are sorted and skipped; whole rows and their joins are read for this page alone.
-        shown.rows = list(rows.filter(pk__in=rows.values("pk")[start : start + size]))
+        shown.rows = list(rows.filter(Among("pk", ArraySubquery(rows.values("pk")[start : start + size]))))
 
 
 def listing(

@@ -86,12 +86,17 @@ def test_every_page_passes_axe_in_both_themes_and_fits_a_phone(committed, world)
         set_role(world.staff, victim.tenant, "guest@victim.example", "guest")
         routes = [route for route in walk(get_resolver().url_patterns) if not route.admin and not route.api]
     urls = list(dict.fromkeys(scene.url(route) for route in routes if WANTED.search(route.template)))
+    victim.owner.user.set_password("some pages are only for those who have one")
+    victim.owner.user.save()
     owner, nobody = signed_in(victim.owner), visitor(victim.host)
     guest = visitor(victim.host, User.objects.get(email="guest@victim.example"))
     owners = list(pages(owner, urls + VARIANTS))
     plans = {
         "owner": (owner, owners),
-        "guest": (guest, list(pages(guest, ["/", "/projects/", "/workloads/new/"]))),
+        "guest": (
+            guest,
+            list(pages(guest, ["/", "/projects/", "/workloads/new/", "/accounts/password/change/"])),
+        ),
         "nobody": (nobody, list(pages(nobody, (url for url in urls if url not in owners)))),
     }
     if not WANTED.pattern:

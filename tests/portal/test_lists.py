@@ -19,6 +19,10 @@ from tenants.models import User
 from tests.portal.test_tenancy import Scene
 from tests.support.pages import body, record_usage, signed_in, visitor, words
 
+LISTS = (
+    *("workloads", "projects", "projects/coveted", "usage", "reservations", "quotas", "models"),
+    *("hosted-services", "keys", "budgets", "tokens", "requests", "ssh-keys", "people", "files"),
+)
 HTMX = {"HX-Request": "true"}
 
 
@@ -71,10 +75,7 @@ def test_rows_without_a_value_sort_last(rf):
 
 def test_every_list_takes_each_sort_and_filter_that_it_offers_and_refuses_others(world):
     client = signed_in(Scene(world).victim.owner)
-    paths = (
-        "workloads projects projects/coveted usage reservations quotas models hosted-services keys budgets"
-    )
-    for path in (f"/{name}/" for name in (*paths.split(), "tokens")):
+    for path in (f"/{name}/" for name in LISTS):
         html = body(client.get(path))
         (tools,) = re.findall(r'<form class="tools.*?</form>', html, re.S)
         assert "Nothing matches" not in html
