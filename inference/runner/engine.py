@@ -52,9 +52,9 @@ class Engine:
             return self.neighbour_has_port
         return any(map(PORT_TAKEN.search, self.child.output()))
 
-    def stop(self) -> None:
+    def stop(self, seconds: float = STOP_SECONDS) -> None:
         self._stopped = True
-        self.child.stop(STOP_SECONDS if self.has_answered else 0.5)
+        self.child.stop(seconds if self.has_answered else 0.5)
         self._remove_folder()
 
     def _remove_folder(self) -> None:

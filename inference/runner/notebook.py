@@ -20,6 +20,7 @@ from inference.runner.relay import Relay
 
 TICK = 0.1
 LOOK_SECONDS = 15
+STOP_SECONDS = 1  # so that its private folder is removed before Slurm's KILL
 
 
 class Desk(NamedTuple):
@@ -61,7 +62,7 @@ class Session:
         finally:
             self.relay.say(proof.DRAINING)
             if self.engine:
-                self.engine.stop()
+                self.engine.stop(STOP_SECONDS)
             children.kill_all()
 
     def _folder(self) -> str:

@@ -10,11 +10,12 @@ def open_from_the_portal(page):
 
 def new_notebook(page):
     page.locator('.jp-LauncherCard[data-category="Notebook"]').first.click()
-    expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
 
 def run_cell(page, code):
     """Returns what it printed."""
+    # JupyterLab drops a cell that is run while its kernel is starting.
+    expect(page.get_by_role("contentinfo").get_by_text("(ipykernel) | Idle")).to_be_visible()
     cells = page.locator(".jp-CodeCell")
     cell = cells.nth(cells.count() - 1)
     editor = cell.locator(".cm-content")

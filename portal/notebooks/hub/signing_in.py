@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from jupyterhub.auth import Authenticator
-from jupyterhub.handlers import BaseHandler, LogoutHandler
+from jupyterhub.handlers import BaseHandler, LogoutHandler, Template404
 
 from portal.notebooks import names
 from portal.notebooks.hub.moorage import Moorage, Refusal
@@ -137,6 +137,7 @@ class MoorageAuthenticator(Authenticator):
             (names.HUB_ENTER.removeprefix("/hub"), Enter),
             (names.HUB_CALLBACK.removeprefix("/hub"), Callback),
             ("/logout", Leave),
+            ("/token", Template404),  # nobody has the scope to make one
         ]
 
     async def authenticate(self, handler: BaseHandler, data: object) -> str | None:

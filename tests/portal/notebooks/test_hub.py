@@ -73,7 +73,6 @@ def test_the_hub_spawns_a_workload_that_only_its_owner_can_use_and_that_outlives
         sandbox.control("start", "hub")
         until(lambda: ask(files, cookies).status_code == 200, "the hub to take the notebook up again")
         page.reload()
-        expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
         assert run_cell(page, "print(answer)") == "2"
 
         page.evaluate(
