@@ -21,7 +21,7 @@ from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Conflict, Forbidden, Refused
 from tenants.locks import lock_until_commit
-from tenants.models import Membership, Project, Tenant
+from tenants.models import Membership, Project, Role, Tenant
 from tenants.models.approvals import Approval, Kind
 
 State = Approval.State
@@ -200,7 +200,9 @@ def withdraw(actor: Actor, approval: Approval) -> None:
 def withdraw_orphans() -> None:
     """They can't be granted, and would keep anyone else from asking for the same."""
     roles = Membership.objects.filter(tenant=OuterRef("tenant"), user=OuterRef("requester"))
-    gone = ~Q(Exists(roles)) | Q(requester__is_active=False) | Q(tenant__state=Tenant.State.OFFBOARDED)
+    in_project = roles.filter(Q(project=OuterRef("project")) | Q(role=Role.OWNER))
+    gone = ~Q(Exists(roles)) | (Q(project__isnull=False) & ~Q(Exists(in_project)))
+    gone |= Q(requester__is_active=False) | Q(tenant__state=Tenant.State.OFFBOARDED)
     for approval in approvals().filter(WAITING, gone):
         with suppress(Conflict):
             withdraw(DEPARTURE, approval)

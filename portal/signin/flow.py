@@ -86,7 +86,8 @@ def _ask_by_mail(
     home = provider.tenant.home_url
     if request.get_host().partition(":")[0].lower() == provider.tenant.domain:
         # The tenant may run its own domain, so the link leads to ours, and the session must be there too.
-        return redirect(f"{home}{reverse('provider-start', args=[provider.slug])}")
+        query = {"next": destination} if destination.startswith("/") else None
+        return redirect(home + reverse("provider-start", args=[provider.slug], query=query))
     user, code = User.objects.filter(email=email).first(), secrets.token_urlsafe(32)
     # A mailbox must not stand in for a second factor.
     guarded = user is not None and (user.is_staff or is_mfa_enabled(user))

@@ -8,7 +8,8 @@ from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.institutions import affiliate
 from tenants.actions.invitations import invite
-from tenants.actions.tenants import lock_tenant
+from tenants.actions.members import departed
+from tenants.actions.tenants import announcing_once, lock_tenant
 from tenants.errors import Refused
 from tenants.models import Affiliation, Institution, Project, Role, User
 from tenants.rosters.reading import Entry, Problem, Roster
@@ -48,10 +49,14 @@ def plan_import(actor: Actor, project: Project, roster: Roster) -> Plan:
     belonging = dict(Affiliation.objects.filter(tenant=tenant).values_list("user__email", "institution"))
     known = list(Institution.objects.filter(tenant=tenant)) if is_owner else []
     institutions = {getattr(one, name).casefold(): one for name in ("name", "slug") for one in known}
+    gone = departed(tenant, [entry.email for entry in roster.entries])
     steps, problems = [], list(roster.problems)
     for entry in roster.entries:
         was, institution = roles.get(entry.email, ""), institutions.get(entry.institution.casefold())
-        if entry.institution and not is_owner:
+        if entry.email in gone:
+            why = f"{entry.email} was {gone[entry.email]}. Leave them out, or have an owner add them by hand."
+            problems.append(Problem(entry.row, why))
+        elif entry.institution and not is_owner:
             problems.append(Problem(entry.row, "Only an owner can set institutions. Remove that column."))
         elif entry.institution and institution is None:
             choices = ", ".join(one.slug for one in known[:MOST_NAMED]) or "none"
@@ -75,14 +80,15 @@ def import_members(actor: Actor, project: Project, roster: Roster) -> Plan:
     lock_tenant(project.tenant)
     plan = plan_import(actor, project, roster)
     plan.refuse_problems()
-    for step in plan.steps:
-        email = step.entry.email
-        if step.was != step.role:
-            invite(actor, project, email, step.role)
-        if step.institution:
-            affiliate(actor, step.institution, email)
-        if step.entry.name:
-            _name_newcomer(User.objects.get(email=email), step.entry.name)
+    with announcing_once(actor, project.tenant, f"Members of {project} were imported"):
+        for step in plan.steps:
+            email = step.entry.email
+            if step.was != step.role:
+                invite(actor, project, email, step.role)
+            if step.institution:
+                affiliate(actor, step.institution, email)
+            if step.entry.name:
+                _name_newcomer(User.objects.get(email=email), step.entry.name)
     changed = sum(step.change != "keep" for step in plan.steps)
     audit.record(actor, "member.import", project, project.tenant, named=len(plan.steps), changed=changed)
     return plan

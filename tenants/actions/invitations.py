@@ -64,6 +64,10 @@ def invite(actor: Actor, place: Tenant | Project, email: str, role: str) -> bool
         if user.is_newcomer and not (known and changed):
             return _send_link(actor, tenant, user, news) or changed
         if changed and not known and user != actor.user:
+            if not user.has_usable_password():
+                news += " " + _(
+                    "If your institution isn't offered there, choose a password from the sign-in page."
+                )
             subject = _("You were added to %(place)s") % {"place": place.name}
             post_letter(
                 tenant, [email], subject, news, link=f"{tenant.portal_url}/", button=_("Open the portal")

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from django.db import transaction
@@ -72,6 +72,32 @@ def end_access(tenant: Tenant, user: User) -> None:
     Identity.objects.filter(provider__tenant=tenant, user=user).update(epoch=F("epoch") + 1)
 
 
+def departed(tenant: Tenant, emails: Collection[str]) -> dict[str, str]:
+    """Those whom an owner has blocked or a provider has removed, and who have no role: the state, by address."""
+    identities = Identity.objects.filter(provider__tenant=tenant)
+    gone = (
+        identities.filter(user__email__in=emails)
+        .exclude(user__in=identities.filter(state=Identity.State.ACTIVE).values("user"))
+        .exclude(user__in=Membership.objects.filter(tenant=tenant).values("user"))
+    )
+    return dict(gone.order_by("-state").values_list("user__email", "state"))  # blocked comes last, and stays
+
+
+def _check_person(actor: Actor, tenant: Tenant, user: User) -> None:
+    state = departed(tenant, [user.email]).get(user.email)
+    if state == Identity.State.BLOCKED:
+        raise Conflict(f"{user} is blocked. An owner has to unblock them first.", "email")
+    if state and not actor.can("manage_tenant", tenant):
+        raise Conflict(f"Their institution has removed {user}. Only an owner can add them again.", "email")
+
+
+def _spare_serving_user(actor: Actor, user: User) -> None:
+    if user.email == SERVING_EMAIL and not actor.is_staff:
+        raise Conflict(
+            "The models that staff run for a project run as that user. It comes and goes with them."
+        )
+
+
 @transaction.atomic
 def set_role(actor: Actor, place: Tenant | Project, email: str, role: str) -> bool:
     """Give someone a role in a tenant or a project. Returns whether their role changed.
@@ -90,6 +116,8 @@ def set_role(actor: Actor, place: Tenant | Project, email: str, role: str) -> bo
     if same and not claimed.exists():
         return False
     lock_tenant(tenant)
+    _spare_serving_user(actor, user)
+    _check_person(actor, tenant, user)
     claimed.update(by_hand=role)
     with keep_an_owner(actor, tenant):
         write_role(actor, place, user, role)
@@ -97,10 +125,11 @@ def set_role(actor: Actor, place: Tenant | Project, email: str, role: str) -> bo
 
 
 @transaction.atomic
-def remove_member(actor: Actor, place: Tenant | Project, email: str) -> None:
+def remove_member(actor: Actor, place: Tenant | Project, email: str, *, altogether: bool = False) -> None:
     """Their waiting work is cancelled and their running work finishes. Tokens go with their last role.
 
-    A role that claims gave stays removed until the claims give another there.
+    A role that claims gave stays removed until the claims give another there. An owner or a billing
+    contact whom a provider admits becomes a guest, unless they are removed altogether.
     """
     tenant, project = _authorise(actor, place)
     lock_tenant(tenant)
@@ -108,12 +137,11 @@ def remove_member(actor: Actor, place: Tenant | Project, email: str) -> None:
     if membership is None:
         raise NotFound(f"{email} has no role in {place.slug}.")
     user = membership.user
-    if user.email == SERVING_EMAIL and not actor.is_staff:
-        raise Conflict(
-            "The models that staff run for this project run as that user. It leaves with the last."
-        )
-    ClaimedRole.objects.filter(tenant=tenant, project=project, user=user).update(by_hand="")
+    _spare_serving_user(actor, user)
+    claimed = ClaimedRole.objects.filter(tenant=tenant, project=project, user=user)
+    claimed.update(by_hand="")
+    still_a_guest = membership.role != Role.GUEST and claimed.filter(role=Role.GUEST).exists()
     with keep_an_owner(actor, tenant):
-        write_role(actor, place, user, "")
+        write_role(actor, place, user, Role.GUEST if still_a_guest and not altogether else "")
     if not Membership.objects.filter(tenant=tenant, user=user).exists():
         end_access(tenant, user)

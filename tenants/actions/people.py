@@ -33,4 +33,4 @@ def remove_person(actor: Actor, tenant: Tenant, email: str) -> None:
     if not places:
         raise NotFound(f"{email} has no role in {tenant.slug}.")
     for place in places:
-        remove_member(actor, place, email)
+        remove_member(actor, place, email, altogether=True)

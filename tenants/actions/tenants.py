@@ -1,3 +1,7 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from django.conf import settings
 from django.db import transaction
 from django.http.request import validate_host
@@ -13,9 +17,23 @@ from tenants.models import Affiliation, Brand, Membership, Tenant, Token
 from tenants.models.webhooks import Webhook
 from tenants.signals import terms_changed
 
+_gathering: ContextVar[Tenant | None] = ContextVar("gathering", default=None)
+
 
 def announce(actor: Actor, tenant: Tenant | None, reason: str) -> None:
-    terms_changed.send(Tenant, actor=actor, tenant=tenant, reason=reason)
+    if tenant is None or tenant != _gathering.get():
+        terms_changed.send(Tenant, actor=actor, tenant=tenant, reason=reason)
+
+
+@contextmanager
+def announcing_once(actor: Actor, tenant: Tenant, reason: str) -> Iterator[None]:
+    """For many changes to one tenant."""
+    token = _gathering.set(tenant)
+    try:
+        yield
+    finally:
+        _gathering.reset(token)
+    announce(actor, tenant, reason)
 
 
 def lock_tenant(tenant: Tenant) -> None:

@@ -99,6 +99,10 @@ def unlink_identity(actor: Actor, identity: Identity) -> None:
         claimed = ClaimedRole.objects.filter(tenant=tenant, user=user)
         if any(not {(row.project_id, row.role)} & held for row in claimed.exclude(role="guest")):
             raise Forbidden("A role that it gave you was changed by hand, so only an owner can unlink it.")
+        # The provider could then no longer take away the roles that were given by hand.
+        from_claims = {(row.project_id, row.role) for row in claimed.filter(by_hand="")}
+        if held - from_claims:
+            raise Forbidden("You have roles that it didn't give you, so only an owner can unlink it.")
     audit.record(actor, "identity.unlink", identity, tenant)
     announce(actor, tenant, f"The logins of {identity} ended")
     if not identity.confirmed:

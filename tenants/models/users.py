@@ -65,6 +65,9 @@ class User(AbstractBaseUser, PermissionsMixin):
     )
     is_active = models.BooleanField("active", default=True)
     is_superuser = models.BooleanField("staff", default=False, help_text="Runs the site, for all tenants.")
+    login_epoch = models.PositiveIntegerField(
+        default=0, db_default=0, editable=False, help_text="Every login ends when this changes."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects: ClassVar[Users] = Users()
@@ -83,6 +86,9 @@ class User(AbstractBaseUser, PermissionsMixin):
 
     def __str__(self) -> str:
         return self.email
+
+    def get_session_auth_hash(self) -> str:
+        return f"{super().get_session_auth_hash()}{self.login_epoch or ''}"
 
     @property
     def is_staff(self) -> bool:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
@@ -82,7 +83,12 @@ def _address(cell: str) -> tuple[str, str] | None:
 
 
 def _columns(cells: Iterable[str]) -> tuple[str, ...]:
-    return tuple(COLUMN.get(re.sub(r"[\W_]", "", cell.casefold()), "") for cell in cells)
+    headings = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+    columns = [COLUMN.get(heading, "") for heading in headings]
+    like_email = [place for place, heading in enumerate(headings) if "email" in heading and len(heading) < 24]
+    if "email" not in columns and len(like_email) == 1 and any(columns):
+        columns[like_email[0]] = "email"  # such as "Student email", beside a heading that is known
+    return tuple(columns)
 
 
 def _table(sheet: Sheet) -> _Table | None:
@@ -90,9 +96,10 @@ def _table(sheet: Sheet) -> _Table | None:
     for place, row in enumerate(sheet.rows):
         if "email" in (columns := _columns(row.cells)) and not any(map(_address, row.cells)):
             return _Table(sheet.name, row.cells, columns, sheet.rows[place + 1 :])
-    first = sheet.rows[0].cells if sheet.rows else ()
+    rows = list(dropwhile(lambda row: not any("@" in cell for cell in row.cells), sheet.rows))
+    first = rows[0].cells if rows else ()
     if 0 < len(first) <= 2 and _address(first[0]) and (len(first) == 1 or first[1].casefold() in ROLES):
-        return _Table(sheet.name, ("email", "role"), ("email", "role"), sheet.rows)
+        return _Table(sheet.name, ("email", "role"), ("email", "role"), rows)
     return None
 
 
@@ -133,14 +140,14 @@ def _entry(table: _Table, row: Row) -> Entry | Problem:
         return Problem(row.number, f"{given[:80]!r} is not an email address.")
     if role and role.casefold() not in ROLES:
         return Problem(row.number, f"{role[:80]!r} is not a role. Use admin, member or viewer.")
-    name = _name(cells)
+    name = _name(cells) or address[1]
     if len(name) > LONGEST_NAME:
         return Problem(row.number, f"The name is over {LONGEST_NAME} characters.")
     return Entry(
         row.number,
         address[0],
         ROLES.get(role.casefold(), ""),
-        name or address[1],
+        name,
         cells.get("institution", ""),
     )
 

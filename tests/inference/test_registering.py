@@ -181,7 +181,7 @@ def test_the_serving_user_leaves_with_the_last_pinned_model_and_endpoints_with_t
     acme = world.customer("acme")
     one, other = (create_model(world.staff, name, project=acme.project, **SMALL) for name in ("a", "b"))
     retire_endpoint(world.staff, one)
-    with pytest.raises(Conflict, match="leaves with the last"):
+    with pytest.raises(Conflict, match="comes and goes with them"):
         remove_member(acme.admin, acme.project, other.user.email)
     retire_endpoint(world.staff, other)
     assert not acme.project.memberships.filter(user=other.user).exists()

@@ -123,6 +123,7 @@ def test_staff_get_nowhere_without_a_second_factor(committed, world, settings):
 
     call_command("reset_mfa", staff.email)
     assert not Authenticator.objects.exists()
+    assert client.get("/admin/", follow=True).request["PATH_INFO"] == "/accounts/login/"
     with scopes_disabled():
         assert AuditEntry.objects.filter(action="user.reset_mfa").exists()
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tenants.actions import importing
 from tenants.actions.institutions import create_institution
 from tenants.errors import Conflict, Refused
-from tenants.models import Affiliation, Letter, User
+from tenants.models import Affiliation, ChangeRequest, Letter, User
 from tenants.rosters.reading import as_text, read_roster
 from tests.support.pages import signed_in, words
 
@@ -74,6 +74,8 @@ def test_every_way_of_saving_names_the_same_people(form):
     ("given_text", "person"),
     [
         ("a@lab.example\n", ("a@lab.example", "", "")),
+        ("Course list\n\na@lab.example\n", ("a@lab.example", "", "")),
+        ("Student E-mail,Role\na@lab.example,viewer", ("a@lab.example", "viewer", "")),
         ("a@lab.example;Viewer", ("a@lab.example", "viewer", "")),
         ("email\nNight Shift <A@lab.example>", ("a@lab.example", "", "Night Shift")),
         ("mail\nmailto:a@lab.example\u200b\u00a0", ("a@lab.example", "", "")),
@@ -108,6 +110,11 @@ def test_each_bad_row_is_named_by_its_number_in_the_file():
         "Row 9: 'y' is in a column with no heading.",
         "Row 10: A cell runs over several lines with addresses. Is a quote left open?",
     ]
+
+
+def test_a_name_is_too_long_wherever_it_stands():
+    listed = f"email,name\na@x.example,{'N' * 151}\n{'N' * 151} <b@x.example>"
+    assert [problem.row for problem in read_roster(listed.encode()).problems] == [2, 3]
 
 
 def zeros():
@@ -190,5 +197,7 @@ def test_the_api_imports_all_or_nothing(world, unscoped, monkeypatch):
     assert (roles(acme), Letter.objects.count()) == (before, 0)
 
     assert [row["email"] for row in send(acme.owner, listed).json()] == ["a@x.example", "b@x.example"]
+    assert ChangeRequest.objects.filter(reason__contains="x.example").count() == 0  # one for all of them
+    assert ChangeRequest.objects.filter(reason__contains="were imported").exists()
     assert Affiliation.objects.get().user.email == "b@x.example"
     assert [row["change"] for row in send(acme.owner, listed).json()] == ["keep", "keep"]
