@@ -130,7 +130,7 @@ class Stack:
         together(functools.partial(service.stop, kill) for service in self._part(name))
 
     def stop(self) -> None:
-        own = [self.migrate, self.seed, self.fetcher, self.web, self.gateway, *self.workers]
+        own: list[Service] = [self.migrate, self.seed, self.fetcher, self.web, self.gateway, *self.workers]
         own += [self.hub, self.provider]
         stages: list[list[Callable[[], None]]] = [
             [service.stop for service in own],

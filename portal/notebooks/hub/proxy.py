@@ -80,8 +80,9 @@ class MoorageProxy(Proxy):
     async def stop(self) -> None:
         self._keeper.cancel()
         await self._runner.cleanup()
-        for closable in (self._to_hub, self._moorage, *self._sessions.values()):
-            await closable.close()
+        for session in (self._to_hub, *self._sessions.values()):
+            await session.close()
+        await self._moorage.close()
 
     async def add_user(self, user: Any, server_name: str = "") -> None:
         await super().add_user(user, server_name)
