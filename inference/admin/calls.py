@@ -34,6 +34,7 @@ class CallAdmin(LongListAdmin):
     list_filter = ["outcome", "started_at", TenantFilter]
     link_filters = ["project", "key"]
     search_fields = ["id__exact"]
+    id_fields = ["id"]
     search_help_text = "A response's x-request-id"
     fields = [
         "id",

@@ -14,6 +14,7 @@ class KeyAdmin(LongListAdmin):
     list_select_related = ["project__tenant", "user"]
     list_filter = ["purpose", "project__tenant"]
     search_fields = ["hint", "name", "user__email", "project__slug"]
+    id_fields = ["hint"]
     search_help_text = "First characters, name, user or project"
     fieldsets = [
         (None, {"fields": ["hint", "name", "project", "user", "purpose", "workload", "status"]}),

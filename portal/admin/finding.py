@@ -1,10 +1,13 @@
 """One search box for everything. Each admin page is searched by its own `search_fields`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from django.contrib import admin
-from django.db import OperationalError, connection, transaction
+from django.contrib.admin.utils import get_fields_from_path
+from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -12,24 +15,31 @@ from django.utils.text import capfirst
 from django.views.decorators.http import require_safe
 
 from portal.admin.sidebar import navigation
+from tenants.admin.base import LongListAdmin
 from tenants.admin.cells import list_url, page_url
 
 SHOWN = 6
 LONGEST = 200
-PATIENCE = "400ms"  # for each table, so that a word that the ledger lacks doesn't have it read whole
+RECENT = 2000  # of a table that only grows, text is looked for in the newest rows
 
 
-def _matches(request: HttpRequest, page: admin.ModelAdmin[Any], words: str) -> list[Any] | None:
-    """None if it took too long."""
-    rows, repeats = page.get_search_results(request, page.get_queryset(request), words)
-    try:
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SELECT set_config('statement_timeout', %s, true)", [PATIENCE])
-            found = list((rows.distinct() if repeats else rows)[: SHOWN + 1])
-            transaction.set_rollback(True)  # which also undoes the setting
-    except OperationalError:
-        return None
+def _by_id(page: admin.ModelAdmin[Any], words: str) -> Q:
+    """Its fields that name one thing, such as a workload's id or a Slurm job's number."""
+    found = Q(pk__in=[])
+    for path in getattr(page, "id_fields", ()):
+        with suppress(ValidationError):
+            found |= Q(**{path: get_fields_from_path(page.model, path)[-1].clean(words, None)})
     return found
+
+
+def _matches(request: HttpRequest, page: admin.ModelAdmin[Any], words: str) -> list[Any]:
+    everything = page.get_queryset(request)
+    rows, repeats = page.get_search_results(request, everything, words)
+    rows = rows.distinct() if repeats else rows
+    if not isinstance(page, LongListAdmin):
+        return list(rows[: SHOWN + 1])
+    named = list(everything.filter(_by_id(page, words))[: SHOWN + 1])
+    return named or list(rows.filter(pk__in=everything.values("pk")[:RECENT])[: SHOWN + 1])
 
 
 def _groups(request: HttpRequest, words: str) -> Iterator[dict[str, Any]]:
@@ -40,12 +50,18 @@ def _groups(request: HttpRequest, words: str) -> Iterator[dict[str, Any]]:
     registry = admin.site._registry
     for model in sorted(registry, key=lambda model: order.get(list_url(model), len(order))):
         rows = _matches(request, registry[model], words) if registry[model].search_fields else []
-        if rows != []:
+        if rows:
             yield {
                 "title": capfirst(model._meta.verbose_name_plural),
-                "found": [(_title(row), page_url(row)) for row in (rows or [])[:SHOWN]],
-                "more": list_url(model, q=words) if rows is None or len(rows) > SHOWN else "",
+                "found": [(_title(row), page_url(row)) for row in rows[:SHOWN]],
+                "more": list_url(model, q=words) if len(rows) > SHOWN else "",
             }
+
+
+def _long_lists(words: str) -> Iterator[tuple[str, str]]:
+    for model, page in admin.site._registry.items():
+        if words and isinstance(page, LongListAdmin) and page.search_fields:
+            yield str(model._meta.verbose_name_plural), list_url(model, q=words)
 
 
 def _title(row: Any) -> str:
@@ -60,5 +76,5 @@ def finding_page(request: HttpRequest) -> HttpResponse:
     groups = list(_groups(request, words)) if words else []
     if len(groups) == 1 and len(groups[0]["found"]) == 1:
         return redirect(groups[0]["found"][0][1])
-    context = {"title": "Search", "words": words, "groups": groups}
+    context = {"title": "Search", "words": words, "groups": groups, "older": list(_long_lists(words))}
     return TemplateResponse(request, "admin/moorage/found.html", admin.site.each_context(request) | context)

@@ -135,7 +135,10 @@ def resubmit_workload(actor: Actor, workload: Workload, idempotency_key: str = "
     if workload.origin == Workload.Origin.DIRECT:
         raise Refused(f"{workload} was sent straight to Slurm, so Moorage doesn't have its script.")
     if workload.kept:
-        raise Refused(f"Moorage made {workload} for a model, a service or an evaluation. Start that instead.")
+        raise Refused(
+            f"Moorage made {workload} for a notebook, a model, a service or an evaluation. "
+            "Start that instead."
+        )
     submission = Submission(**workload.submission)
     if submission.environment and workload.user != actor.user:
         raise Forbidden(f"The environment of {workload} may hold secrets, so only its owner can resubmit it.")

@@ -52,6 +52,7 @@ class WorkloadAdmin(LongListAdmin):
     list_select_related = ["project__tenant", "user", "cluster"]
     list_filter = ["state", "tier", "cluster", "origin", "project__tenant"]
     search_fields = ["id__exact", "name", "user__email", "slurm_job_id__exact"]
+    id_fields = ["id", "slurm_job_id"]
     search_help_text = "Id, name, user or Slurm job"
     fieldsets = [
         (

@@ -73,7 +73,7 @@ def end_access(tenant: Tenant, user: User) -> None:
 
 
 def departed(tenant: Tenant, emails: Collection[str]) -> dict[str, str]:
-    """Those whom an owner has blocked or a provider has removed, and who have no role: the state, by address."""
+    """By address, the state of those who were blocked or whom a provider removed, and who have no role."""
     identities = Identity.objects.filter(provider__tenant=tenant)
     gone = (
         identities.filter(user__email__in=emails)

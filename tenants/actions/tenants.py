@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.db import transaction
@@ -100,7 +101,8 @@ def set_domain(actor: Actor, tenant: Tenant, domain: str) -> bool:
         return False
     actor.require_staff()
     changed = audit.assign(tenant, {"domain": domain})
-    if domain and validate_host(domain, settings.OWN_HOSTS):
+    notebooks = [f".{urlsplit(settings.HUB_URL).hostname}"] if settings.HUB_URL else []
+    if domain and validate_host(domain, [*settings.OWN_HOSTS, *notebooks]):
         raise Refused(f"{domain} is one of the operator's own hosts.", "domain")
     lock_tenant(tenant)
     lock_until_commit("custom domains")

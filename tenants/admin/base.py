@@ -85,6 +85,7 @@ class LongListAdmin(ReadOnlyAdmin):
     paginator = InfinitePaginator
     show_full_result_count = False
     sortable_by = ()
+    id_fields: Sequence[str] = ()  # in which the search box finds a row of any age
 
 
 class ActionAdmin(ReadOnlyAdmin):

@@ -30,7 +30,7 @@ def picture(kind="PNG"):
 
 
 def test_a_custom_domain_serves_the_portal_but_carries_no_secret_link(
-    committed, acme, world, unscoped, mailoutbox
+    committed, acme, world, unscoped, mailoutbox, settings
 ):
     assert visitor("gpu.acme.example").get("/accounts/login/").status_code == 400
     set_domain(world.staff, acme.tenant, "GPU.Acme.Example.")
@@ -43,11 +43,12 @@ def test_a_custom_domain_serves_the_portal_but_carries_no_secret_link(
     visitor("gpu.acme.example").post("/accounts/password/reset/", {"email": "member@acme.example"})
     assert "http://acme.localhost/accounts/password/reset/key/" in mailoutbox[0].body
 
-    other = world.customer("other")
+    other, settings.HUB_URL = world.customer("other"), "http://notebooks.example"
     for error, actor, domain in [
         (Forbidden, other.owner, "gpu.other.example"),
         (Conflict, world.staff, "gpu.acme.example"),
         (Refused, world.staff, "acme.localhost"),
+        (Refused, world.staff, "acme-1.notebooks.example"),
         (Refused, world.staff, "https://gpu.other.example/"),
     ]:
         with pytest.raises(error):

@@ -51,7 +51,7 @@ def test_one_form_makes_a_tenant_whose_owner_can_start_or_makes_nothing(world, u
     assert "Main" in words(owner.get("/workloads/new/"))
 
 
-def test_one_box_finds_anything(world):
+def test_one_box_finds_anything(world, monkeypatch):
     acme = world.customer("acme")
     workload = acme.submit(name="protein folding")
     staff = visitor("localhost", world.staff.user)
@@ -69,6 +69,8 @@ def test_one_box_finds_anything(world):
         found = staff.get("/admin/find/", {"q": wanted})
         titles = [g["title"] for g in found.context["groups"]] if found.status_code == 200 else [found.url]
         assert group.lower().removesuffix("s") in str(titles).lower(), (wanted, titles)
+    monkeypatch.setattr("portal.admin.finding.RECENT", 0)
+    assert staff.get("/admin/find/", {"q": workload.pk}).url.endswith(f"/{workload.pk}/change/")
     for odd in ("9" * 40, "'\"%_\\", "<b>x</b>"):
         assert "Nothing matches" in words(staff.get("/admin/find/", {"q": odd}))
 
