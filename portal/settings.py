@@ -56,6 +56,7 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = 20_000_000
 INSTALLED_APPS = [
     "portal",
     "unfold",
+    "unfold.contrib.filters",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",

@@ -7,7 +7,7 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.utils import get_fields_from_path
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -32,14 +32,29 @@ def _by_id(page: admin.ModelAdmin[Any], words: str) -> Q:
     return found
 
 
+def _recent(rows: QuerySet[Any]) -> QuerySet[Any]:
+    """By a range on its index: given the rows' ids instead, PostgreSQL still reads the whole table."""
+    age = str((rows.model._meta.ordering or ["pk"])[0]).removeprefix("-")
+    older = rows.order_by(f"-{age}").values_list(age, flat=True)[RECENT : RECENT + 1].first()
+    return rows if older is None else rows.filter(**{f"{age}__gt": older})
+
+
+def _with_relations(rows: QuerySet[Any]) -> QuerySet[Any]:
+    """Whatever a row's title may name."""
+    keys = [field for field in rows.model._meta.concrete_fields if field.is_relation]
+    owners = [f"{key.name}__tenant" for key in keys if hasattr(key.related_model, "tenant_id")]
+    return rows.select_related(*(key.name for key in keys), *owners)
+
+
 def _matches(request: HttpRequest, page: admin.ModelAdmin[Any], words: str) -> list[Any]:
-    everything = page.get_queryset(request)
-    rows, repeats = page.get_search_results(request, everything, words)
-    rows = rows.distinct() if repeats else rows
-    if not isinstance(page, LongListAdmin):
-        return list(rows[: SHOWN + 1])
-    named = list(everything.filter(_by_id(page, words))[: SHOWN + 1])
-    return named or list(rows.filter(pk__in=everything.values("pk")[:RECENT])[: SHOWN + 1])
+    rows = page.get_queryset(request)
+    if isinstance(page, LongListAdmin):
+        if named := list(_with_relations(rows).filter(_by_id(page, words))[: SHOWN + 1]):
+            return named
+        rows = _recent(rows)
+    found, _ = page.get_search_results(request, rows, words)
+    ids = list(found.values_list("pk", flat=True)[: SHOWN + 1])
+    return list(_with_relations(rows).filter(pk__in=ids))
 
 
 def _groups(request: HttpRequest, words: str) -> Iterator[dict[str, Any]]:

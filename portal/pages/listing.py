@@ -166,7 +166,14 @@ class Among(Func):
 
 def _cut(rows: QuerySet | list[Any], shown: Listing, size: int) -> None:
     reach = (shown.number - 1) * size + max(size, COUNTED_AHEAD)
-    found = len(rows) if isinstance(rows, list) else rows.order_by()[: reach + 1].count()
+    keys = None
+    if isinstance(rows, list):
+        found = len(rows)
+    elif shown.q and not rows.query.values_select:
+        keys = list(rows.values_list("pk", flat=True)[: reach + 1])  # a search reads every row, so only once
+        found = len(keys)
+    else:
+        found = rows.order_by()[: reach + 1].count()
     shown.more = found > reach and not isinstance(rows, list)
     shown.total = reach if shown.more else found
     shown.number = min(shown.number, max(1, -(-found // size)))
@@ -174,6 +181,8 @@ def _cut(rows: QuerySet | list[Any], shown: Listing, size: int) -> None:
     shown.first = start + 1
     if isinstance(rows, list) or rows.query.values_select:
         shown.rows = list(rows[start : start + size])
+    elif keys is not None:
+        shown.rows = list(rows.filter(pk__in=keys[start : start + size]))
     else:
         # Only keys are sorted and skipped; whole rows and their joins are read for this page alone.
         shown.rows = list(rows.filter(Among("pk", ArraySubquery(rows.values("pk")[start : start + size]))))

@@ -10,6 +10,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from unfold.admin import ModelAdmin
+from unfold.contrib.filters.admin import AutocompleteSelectFilter
 from unfold.paginator import InfinitePaginator
 
 from tenants.access import Actor
@@ -54,7 +55,8 @@ class ActionForm(forms.ModelForm):
 
 class ReadOnlyAdmin(ModelAdmin):
     actions = None
-    list_per_page = 50
+    list_per_page = 25
+    list_filter_submit = True
     show_facets = ShowFacets.NEVER
     link_filters: Sequence[str] = ()  # fields that other pages' links filter on, beside `list_filter`
 
@@ -66,6 +68,13 @@ class ReadOnlyAdmin(ModelAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         return False
+
+    def get_list_filter(self, request: HttpRequest) -> list[Any]:
+        """A site may have hundreds of tenants, so one is typed and not picked from a list."""
+        return [
+            (entry, AutocompleteSelectFilter) if str(entry).rpartition("__")[2] == "tenant" else entry
+            for entry in self.list_filter
+        ]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest) -> bool:
         """Only what the filters offer. Django would filter on any column, a password's hash included."""

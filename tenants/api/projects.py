@@ -1,5 +1,5 @@
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
@@ -10,7 +10,7 @@ from tenants.actions.projects import create_project, set_expiry, update_project
 from tenants.actions.regions import set_regions_of
 from tenants.api.inputs import Input, Moment, Regions
 from tenants.api.members import MemberRoutes, MemberSerializer
-from tenants.models import Project
+from tenants.models import Membership, Project
 
 
 class ProjectSerializer(serializers.ModelSerializer[Project]):
@@ -48,7 +48,8 @@ class Projects(MemberRoutes, mixins.ListModelMixin, GenericViewSet[Project]):
     lookup_field = "slug"
 
     def get_queryset(self) -> QuerySet[Project]:
-        projects = self.actor.projects().prefetch_related("memberships__user")
+        members = Membership.objects.select_related("user").only("project", "role", "user__email")
+        projects = self.actor.projects().prefetch_related(Prefetch("memberships", members))
         tenant = self.request.query_params.get("tenant")
         return projects.filter(tenant__slug=tenant) if tenant else projects
 

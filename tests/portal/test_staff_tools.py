@@ -71,6 +71,9 @@ def test_one_box_finds_anything(world, monkeypatch):
         assert group.lower().removesuffix("s") in str(titles).lower(), (wanted, titles)
     monkeypatch.setattr("portal.admin.finding.RECENT", 0)
     assert staff.get("/admin/find/", {"q": workload.pk}).url.endswith(f"/{workload.pk}/change/")
+    for chosen, shown in (("", True), (acme.tenant.pk, True), (world.customer("other").tenant.pk, False)):
+        listed = staff.get("/admin/scheduling/workload/", {"project__tenant__id__exact": chosen})
+        assert ("protein folding" in words(listed)) == shown
     for odd in ("9" * 40, "'\"%_\\", "<b>x</b>"):
         assert "Nothing matches" in words(staff.get("/admin/find/", {"q": odd}))
 
