@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.expressions import F
-from django.db.models.functions import Greatest
+from django.db.models.functions import Greatest, Least
 from django.utils import timezone
 
 from federation.actions.volumes import grant_volume
@@ -16,6 +16,8 @@ from tenants.errors import Refused
 from tenants.models import Membership, Project, Role, Tenant
 
 MOST_GIGABYTES = 10**9
+# Sparse files can add up to any length. This is over every quota, and twice it fits the column.
+MOST_USED_BYTES = 2 * 10**18
 GRANTED = Q(volume__public=True) | Exists(
     VolumeGrant._base_manager.filter(volume=OuterRef("volume"), project=OuterRef("project"))
 )
@@ -90,6 +92,7 @@ def _warn(folder: ProjectFolder) -> None:
 def record_use(folder: ProjectFolder, size: int, *, whole: bool) -> None:
     """A measurement that ran out of time is a lower bound, so it never lowers the figure."""
     problem = "" if whole else "It could not be measured in full, so it may hold more."
+    size = min(size, MOST_USED_BYTES)
     used = size if whole else Greatest(F("used_bytes"), size)
     row = ProjectFolder.objects.filter(pk=folder.pk)
     if row.update(used_bytes=used, measured_at=timezone.now(), problem=problem):
@@ -99,4 +102,5 @@ def record_use(folder: ProjectFolder, size: int, *, whole: bool) -> None:
 
 def adjust_use(folder: ProjectFolder, change: int) -> None:
     """What an upload added or a deletion freed counts at once, until the next measurement."""
-    ProjectFolder.objects.filter(pk=folder.pk).update(used_bytes=Greatest(F("used_bytes") + change, 0))
+    used = F("used_bytes") + max(-MOST_USED_BYTES, min(change, MOST_USED_BYTES))
+    ProjectFolder.objects.filter(pk=folder.pk).update(used_bytes=Least(Greatest(used, 0), MOST_USED_BYTES))

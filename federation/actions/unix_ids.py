@@ -15,6 +15,7 @@ from tenants.actions import audit
 from tenants.actions.tenants import announce
 from tenants.locks import lock_until_commit
 from tenants.models import Membership, Project, Token, User
+from tenants.models.identities import Provider
 from tenants.models.projects import SUBMITTING_ROLES
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,10 @@ NOT_PEOPLE = (65534, 65535)
 def _free(ids: range) -> Iterator[int]:
     taken = {*NOT_PEOPLE, *UnixId.objects.values_list("number", flat=True)}
     taken |= {uid for uid in User.objects.values_list("unix_uid", flat=True) if uid}
-    return (number for number in ids if number not in taken)
+    # A provider may have had its range before the settings had theirs.
+    ends = Provider._base_manager.values_list("first_uid", "last_uid")
+    claimed = [range(first, last + 1) for first, last in ends if first and last]
+    return (n for n in ids if n not in taken and not any(n in theirs for theirs in claimed))
 
 
 def _account_name(email: str, uid: int) -> str:

@@ -12,7 +12,7 @@ import re
 import stat
 import time
 from contextlib import suppress
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, Set
 
 MOST_BYTES = 4 << 20
 MOST_ENTRIES = 5000
@@ -108,27 +108,71 @@ def replaced_size(parent: int, name: bytes, request: Json) -> int:
     return describe(name, found)["size"]
 
 
+def take_after(descriptor: int, parent: int, name: bytes, more: int = 0) -> None:
+    """Give a draft the group and the permission bits of the file that it replaces, if there is one."""
+    try:
+        old = look(parent, name)
+    except FileNotFoundError:
+        return
+    if not stat.S_ISREG(old.st_mode):
+        return
+    mode = old.st_mode & 0o777 | more
+    if old.st_gid != os.fstat(descriptor).st_gid:
+        try:
+            os.fchown(descriptor, -1, old.st_gid)
+        except PermissionError:
+            mode &= 0o707 | (mode & 0o007) << 3  # another group gains nothing
+    with suppress(PermissionError):  # some file systems have no modes
+        os.fchmod(descriptor, mode)
+
+
 def begin(parent: int, name: bytes, request: Json) -> Json:
     replaced = replaced_size(parent, name, request)
-    os.close(os.open(draft_of(request), os.O_WRONLY | os.O_CREAT | os.O_EXCL | FILE, 0o666, dir_fd=parent))
-    return {"replaced": replaced}
+    draft = os.open(draft_of(request), os.O_WRONLY | os.O_CREAT | os.O_EXCL | FILE, 0o666, dir_fd=parent)
+    with open(draft, "wb"):
+        take_after(draft, parent, name, 0o600)
+        return {"replaced": replaced, "inode": str(os.fstat(draft).st_ino)}
+
+
+def landed(parent: int, name: bytes, request: Json, ending: bytes = b"") -> bool:
+    """Whether the draft has its name already. An inode's number can be used again, so more is compared."""
+    try:
+        found = look(parent, name)
+    except FileNotFoundError:
+        return False
+    same = (str(found.st_ino), found.st_size, found.st_uid) == (
+        request["inode"],
+        request["size"],
+        os.getuid(),
+    )
+    if not (same and stat.S_ISREG(found.st_mode)):
+        return False
+    with suppress(PermissionError), open(open_file(parent, name, os.O_RDONLY), "rb") as file:
+        return os.pread(file.fileno(), len(ending), found.st_size - len(ending)) == ending
+    return True
 
 
 def write(parent: int, name: bytes, request: Json) -> Json:
-    """One piece. The last gives the draft its name, in one step."""
+    """One piece. The last gives the draft its name, in one step, if the folder grows by `room` at most."""
     draft, data, offset = draft_of(request), base64.b64decode(request["data"]), request["offset"]
+    last = offset + len(data) >= request["size"]
+    if last and landed(parent, name, request, data):
+        return abandon(parent, name, request)
     with open(open_file(parent, draft, os.O_WRONLY), "wb") as file:
         found = os.fstat(file.fileno())
         if found.st_uid != os.getuid() or found.st_nlink != 1 or found.st_size < offset:
             raise refusal(errno.ESTALE, "The unfinished upload was changed on the cluster")
         file.seek(offset)
         file.write(data)
-        if offset + len(data) < request["size"]:
+        if not last:
             return {}
         file.truncate(request["size"])
         file.flush()
         os.fsync(file.fileno())
-    replaced = replaced_size(parent, name, request)
+        replaced = replaced_size(parent, name, request)
+        if request["room"] is not None and request["size"] - replaced > request["room"]:
+            return {"no_room": True}
+        take_after(file.fileno(), parent, name)
     if not request["overwrite"]:
         try:
             os.link(draft, name, src_dir_fd=parent, dst_dir_fd=parent, follow_symlinks=False)
@@ -145,7 +189,7 @@ def write(parent: int, name: bytes, request: Json) -> Json:
 def abandon(parent: int, name: bytes, request: Json) -> Json:
     with suppress(FileNotFoundError):
         os.unlink(draft_of(request), dir_fd=parent)
-    return {}
+    return {"landed": landed(parent, name, request)}
 
 
 def make_folder(parent: int, name: bytes, request: Json) -> Json:
@@ -185,6 +229,27 @@ VERBS = {
 }
 
 
+def touched(path: bytes, nests: List[bytes], deep: bool) -> Set[bytes]:
+    """The names of the projects' folders that work on a path reaches. A whole nest of them is its number."""
+    found = set()
+    for number, nest in enumerate(nests):
+        if path.startswith(nest + b"/"):
+            found.add(path[len(nest) + 1 :].partition(b"/")[0])
+        elif path == nest or (deep and nest.startswith(path + b"/")):
+            found.add(b"/%d" % number)
+    return found
+
+
+def refuse_detour(folder: int, parts: List[bytes], request: Json) -> None:
+    """Moorage checked the path as it is written, and a link in a workload's root may lead elsewhere."""
+    nests, deep = [nest.encode() for nest in request.get("nests", [])], request.get("recursive", False)
+    if nests:
+        checked = os.path.join(request["checked_root"].encode(), *parts)
+        real = os.path.join(os.readlink(b"/proc/self/fd/%d" % folder), *parts)
+        if touched(real, [os.path.realpath(nest) for nest in nests], deep) - touched(checked, nests, deep):
+            raise refusal(errno.ELOOP, "A link leads to a project's folder. Open that from its project")
+
+
 def carry_out(request: Json) -> Json:
     parts: List[bytes] = [base64.b64decode(part) for part in request["path"]]
     if any(part in (b"", b".", b"..") or b"/" in part or b"\0" in part for part in parts):
@@ -192,6 +257,7 @@ def carry_out(request: Json) -> Json:
     if not parts and request["verb"] not in ("list", "read"):
         raise refusal(errno.EINVAL, "That can't be done to the folder itself")
     folder = os.open(request["root"].encode(), os.O_RDONLY | os.O_DIRECTORY)
+    refuse_detour(folder, parts, request)
     # What is put in a project's folder is its group's to change too. Anything else is private.
     os.umask(0o007 if os.fstat(folder).st_mode & stat.S_ISGID else 0o077)
     for part in parts[:-1]:

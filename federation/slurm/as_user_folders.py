@@ -3,6 +3,7 @@
 Install it, owned by root, beside the wrapper. It needs only Python 3.6 and its standard library.
 """
 
+import grp
 import os
 import re
 import stat
@@ -11,6 +12,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Dict, Optional, Set
 
 NAME = re.compile(r"[a-z0-9-]{1,40}_[a-z0-9-]{1,40}\Z")
+GROUP = re.compile(r"mg_[a-z0-9_-]{1,29}\Z")
 MODES = {"write": 0o2770, "read": 0o2750, "closed": 0o2700}
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 DEEPEST = 200
@@ -18,14 +20,19 @@ DEEPEST = 200
 Json = Dict[str, Any]
 
 
-def own_folder(parent: int, name: str, make: bool, stack: ExitStack) -> int:
-    if make:
+def own_folder(parent: int, name: str, mode: Optional[int], stack: ExitStack) -> int:
+    """With a mode, it is made if it is missing. One that is there already keeps its own."""
+    made = False
+    if mode is not None:
         with suppress(FileExistsError):
-            os.mkdir(name, 0o700, dir_fd=parent)
+            os.mkdir(name, mode, dir_fd=parent)
+            made = True
     folder = os.open(name, FOLDER, dir_fd=parent)
     stack.callback(os.close, folder)
     if os.fstat(folder).st_uid != os.getuid():
         raise PermissionError(0, f"{name} is there already, and is someone else's")
+    if made and mode is not None:
+        os.fchmod(folder, mode)  # whatever the umask
     return folder
 
 
@@ -36,13 +43,28 @@ def open_folder(wanted: Json, rules: Optional[Json], make: bool, stack: ExitStac
         raise PermissionError(0, f"The cluster's rules don't list the volume {wanted['volume']}")
     volume = os.open(wanted["volume"], os.O_PATH | os.O_DIRECTORY)
     stack.callback(os.close, volume)
-    projects = own_folder(volume, "projects", make, stack)
+    # Not readable, so that no tenant learns of another.
+    projects = own_folder(volume, "projects", 0o711 if make else None, stack)
     mode = stat.S_IMODE(os.fstat(projects).st_mode)
     if mode & 0o022:
         raise PermissionError(0, "Others may write to the volume's folder named projects")
-    if make and mode & 0o011 != 0o011:
-        os.fchmod(projects, 0o711)  # not readable, so that no tenant learns of another
-    return own_folder(projects, wanted["name"], make, stack)
+    if make and rules is not None and mode & 0o011 != 0o011:
+        raise PermissionError(
+            0, f"The volume's folder named projects has the mode {mode:04o}, and members need 0711 to pass"
+        )
+    return own_folder(projects, wanted["name"], 0o700 if make else None, stack)
+
+
+def require_our_group(name: str, gid: int) -> None:
+    """It may not exist yet, as its step of the cluster's policy can wait for staff."""
+    if not GROUP.match(name):
+        raise PermissionError(0, "That is not the name of a project's group")
+    with suppress(KeyError):
+        if grp.getgrgid(gid).gr_name != name:
+            raise PermissionError(0, f"The gid {gid} belongs to another group than {name}")
+    with suppress(KeyError):
+        if grp.getgrnam(name).gr_gid != gid:
+            raise PermissionError(0, f"The group {name} exists, with another gid than {gid}")
 
 
 def make_folder(wanted: Json, rules: Optional[Json], stack: ExitStack) -> Json:
@@ -52,11 +74,13 @@ def make_folder(wanted: Json, rules: Optional[Json], stack: ExitStack) -> Json:
     first, last = rules.get("gids", (1, 0))
     if not max(first, 1000) <= wanted["gid"] <= last:
         raise PermissionError(0, f"The gid {wanted['gid']} is outside the range in the cluster's rules")
+    if wanted["opening"] != "closed":  # which gives its group nothing
+        require_our_group(wanted["group"], wanted["gid"])
     folder = open_folder(wanted, rules, True, stack)
     found = os.fstat(folder)
     if found.st_gid != wanted["gid"]:
-        if os.listdir(folder):
-            raise PermissionError(0, "It holds files already, and is another group's")
+        if found.st_mode & 0o077 or os.listdir(folder):  # so it isn't one that we have just made
+            raise PermissionError(0, "It is there already, and is another group's")
         os.fchown(folder, -1, wanted["gid"])
     os.fchmod(folder, MODES[wanted["opening"]])
     return {}

@@ -28,6 +28,7 @@ class Folder:
     volume: str  # its path
     name: str
     gid: int | None = None  # a shared user needs none
+    group: str = ""  # the name that the gid must have
     opening: str = "write"
 
 

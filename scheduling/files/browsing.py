@@ -111,7 +111,7 @@ def download(place: Place, path: str, offset: int = 0) -> Download:
 
 def make_folder(place: Place, path: str) -> str:
     parts = parts_of(path, named=True)
-    place.require_writable()
+    place.require_access(parts, writing=True)
     ask(place, "mkdir", parts)
     return path_as_text(parts)
 
@@ -119,7 +119,7 @@ def make_folder(place: Place, path: str) -> str:
 def delete(actor: Actor, place: Place, path: str, *, recursive: bool = False) -> None:
     """A link is deleted, and never what it points to."""
     parts = parts_of(path, named=True)
-    place.require_writable()
+    place.require_access(parts, writing=True, deep=recursive)
     freed = ask(place, "delete", parts, recursive=recursive, seconds=WORK_SECONDS - 10)["freed"]
     if folder := place.counted_folder(parts):
         adjust_use(folder, -freed)

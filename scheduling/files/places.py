@@ -4,10 +4,11 @@ import posixpath
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
+from django_scopes import scopes_disabled
 
 from federation.actions.folders import usable_folders, visible_folders
 from federation.actions.logins import resides
-from federation.models import Cluster
+from federation.models import Cluster, Volume
 from federation.models.folders import ProjectFolder
 from scheduling.models import Attempt
 from scheduling.visibility import find_workload
@@ -80,16 +81,43 @@ class Place:
                 return cluster
         raise Unavailable(f"{able[0]} is not answering, so the files can't be reached just now.")
 
-    def require_writable(self) -> None:
-        if self.project.expired:
-            raise Conflict(f"{self.project.slug} has expired, so its files can be read but not changed.")
+    @property
+    def plain_root(self) -> str:
+        return "/" + posixpath.normpath(self.root).lstrip("/")
+
+    @scopes_disabled()
+    def _folders_at(self, parts: tuple[bytes, ...], *, deep: bool = False) -> list[ProjectFolder]:
+        """Any tenant's folders that hold this path or that it lists, and if `deep`, that it holds."""
+        whole, found = posixpath.join(self.plain_root.encode(), *parts) + b"/", []
+        for volume in Volume.objects.all():
+            nest = f"{volume.path}/projects/".encode()
+            folders = ProjectFolder.objects.filter(volume=volume).select_related("project__tenant", "volume")
+            if whole == nest or (deep and nest.startswith(whole)):
+                found += list(folders)
+            elif whole.startswith(nest):
+                name = whole.removeprefix(nest).partition(b"/")[0].decode(errors="replace")
+                tenant, _, project = name.partition("_")
+                found += list(folders.filter(project__tenant__slug=tenant, project__slug=project))
+        return found
+
+    def require_access(self, parts: tuple[bytes, ...], *, writing: bool, deep: bool = False) -> None:
+        """A workload works where its submitter chose, so each project's folder there has its own say."""
+        actor, projects = Actor(self.user, self.project.tenant), [self.project]
+        for folder in [] if self.folder else self._folders_at(parts, deep=deep):
+            if folder.project.tenant_id != self.project.tenant_id:
+                raise NotFound("There is no such file or folder that you can see.", "path")
+            with actor.scope():
+                projects.append(open_place(actor, folder).project)
+        for project in projects:
+            if writing and project.expired:
+                raise Conflict(f"{project.slug} has expired, so its files can be read but not changed.")
 
     def counted_folder(self, parts: tuple[bytes, ...]) -> ProjectFolder | None:
         """The project's folder that holds this path. A workload may work inside one."""
         if self.folder:
             return self.folder
-        whole = b"/".join((posixpath.normpath(self.root).rstrip("/").encode(), *parts))
-        return next((f for f in usable_folders() if whole.startswith(f"{f.path}/".encode())), None)
+        whole = posixpath.join(self.plain_root.encode(), *parts) + b"/"
+        return next((f for f in self._folders_at(parts) if whole.startswith(f"{f.path}/".encode())), None)
 
 
 def open_place(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from celery import shared_task
 from django.conf import settings
@@ -44,12 +45,15 @@ def tick() -> None:
 
 
 def _alone(lane: str, cluster: Cluster, *duties: Callable[[Cluster, Slurm], None]) -> None:
-    with try_lock(f"{lane} on {cluster.name}") as held:
+    def attempt(duty: Callable[[Cluster, Slurm], None]) -> None:
         try:
-            for duty in duties if held else ():
-                duty(cluster, connect(cluster))
+            duty(cluster, connect(cluster))
         except SlurmError as error:
             log.warning("The folders on %s have to wait: %s", cluster, error)
+
+    with try_lock(f"{lane} on {cluster.name}") as held:
+        if held:
+            each_alone(partial(attempt, duty) for duty in duties)
 
 
 @shared_task(name=queues.TEND_FOLDERS)
@@ -57,8 +61,11 @@ def _alone(lane: str, cluster: Cluster, *duties: Callable[[Cluster, Slurm], None
 def tend_folders(cluster: str) -> None:
     """In two lanes, so that a new project's folder doesn't wait for an old one's to be measured."""
     if member := Cluster.objects.filter(name=cluster).first():
-        _alone("making folders", member, folders.set_up_folders)
-        _alone("measuring folders", member, folders.measure_folders, errands.clear_idle_uploads)
+        making = partial(_alone, "making folders", member, folders.set_up_folders)
+        measuring = partial(
+            _alone, "measuring folders", member, folders.measure_folders, errands.clear_idle_uploads
+        )
+        each_alone((making, measuring))
 
 
 @shared_task(name=queues.RUN_FILE_ERRAND)

@@ -27,6 +27,11 @@ class Upload(models.Model):
     size = models.PositiveBigIntegerField()
     received = models.PositiveBigIntegerField(default=0)
     overwrite = models.BooleanField(default=False)
+    replaced = models.PositiveBigIntegerField(default=0, help_text="The size of the file that it replaces.")
+    inode = models.CharField(max_length=40, blank=True, help_text="The draft's, by which it is known later.")
+    counted_in = models.ForeignKey(
+        ProjectFolder, models.SET_NULL, null=True, related_name="+", help_text="Whose quota it takes from."
+    )
     done = models.BooleanField(default=False)
     touched_at = models.DateTimeField(default=timezone.now)
 

@@ -11,6 +11,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
 from federation.slurm.plan import Step
 from federation.slurm.provisioning import UnixAccount, UnixGroup, plan_accounts
+from tenants.identity.doubt import withheld
 from tenants.models import Membership
 from tenants.models.projects import SUBMITTING_ROLES
 
@@ -30,13 +31,14 @@ def account_steps(cluster: Cluster, slurm: Slurm) -> tuple[list[Step], dict[str,
     roles = Membership.objects.filter(role__in=SUBMITTING_ROLES, user__is_active=True)
     staying = cluster.membership != Cluster.Membership.LEAVING
     held = list(roles.exclude(user__unix_name="").select_related("user")) if staying else []
+    doubtful = set(roles.filter(withheld()).values_list("pk", flat=True))
     managed = {m.user.email: m.user for m in held if m.user.unix_managed}
     accounts = [UnixAccount(u.unix_name, u.unix_uid) for _, u in sorted(managed.items()) if u.unix_uid]
     try:
         _, wrong = slurm.wrapper.people({m.user.unix_name for m in held})
         members = defaultdict(list)
         for membership in held:
-            if membership.user.unix_name not in wrong:
+            if membership.user.unix_name not in wrong and membership.pk not in doubtful:
                 members[membership.project_id].append(membership.user.unix_name)
         groups = [
             UnixGroup(group.name, group.number, tuple(members[group.project_id]))

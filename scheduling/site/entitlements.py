@@ -15,6 +15,7 @@ from scheduling.reading.fleet import Fleet
 from scheduling.reading.terms import commitments_in_force
 from scheduling.site.accounts import why_nameless
 from tenants import slurm_names
+from tenants.identity.doubt import withheld
 from tenants.models import Membership, Project, Tenant
 from tenants.models.projects import SUBMITTING_ROLES
 from tenants.standing import standings
@@ -35,9 +36,12 @@ def _unix_users(cluster: Cluster, slurm: Slurm) -> tuple[dict[int, set[str]], di
         for project, email, unix_name in memberships.values_list("project", "user__email", "user__unix_name")
     ]
     present, wrong = slurm.wrapper.people({name for _, _, name in members if name})
+    doubtful = set(memberships.filter(withheld()).values_list("project", "user__email"))
     users, waiting = defaultdict(set), {}
     for project, email, name in members:
-        if name in present:
+        if (project, email) in doubtful and not slurm.access.shared_user:
+            waiting[email] = f"Waiting for {email} to confirm their address. A mail to it says how."
+        elif name in present:
             users[project].add(name)
         elif name:
             waiting[email] = wrong.get(name, f"Waiting for the Unix account {name} to exist on {cluster}.")

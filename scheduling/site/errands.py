@@ -1,7 +1,7 @@
 """Working on files as a member's own Unix user."""
 
 import logging
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from datetime import timedelta
 
 from django.db.models import Q
@@ -11,11 +11,12 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.models.folders import ProjectFolder
 from federation.slurm.driver import Slurm
-from federation.slurm.errors import Rejected, SlurmError
+from federation.slurm.errors import NotReady, Rejected, SlurmError
 from federation.slurm.file_names import path_parts
 from scheduling.files import errands
 from scheduling.files.errands import Json
 from scheduling.files.places import Place, attempts_with_folders, open_place
+from scheduling.files.uploading import marks_of, record_arrival
 from scheduling.models.uploads import Upload
 from scheduling.site.accounts import why_nameless
 from tenants.access import Actor
@@ -24,7 +25,7 @@ from tenants.models import User
 
 log = logging.getLogger(__name__)
 
-HARMLESS = ("list", "read", "abandon")
+READING = ("list", "read")
 IDLE = timedelta(hours=1)
 
 
@@ -49,10 +50,15 @@ def _carry_out(order: Json, data: bytes) -> Json:
         raise NotFound("There is no such folder that you can see.")
     with actor.scope():
         place = open_place(actor, folder, attempt, order["area"])
-    if order["request"]["verb"] not in HARMLESS:
-        place.require_writable()
+    request = order["request"] | {"data": b64encode(data).decode()}
+    if request["verb"] != "abandon":  # which deletes only their own draft
+        parts, deep = tuple(map(b64decode, request["path"])), request.get("recursive", False)
+        place.require_access(parts, writing=request["verb"] not in READING, deep=deep)
+        if place.attempt:
+            nests = [f"{volume.path}/projects" for volume in cluster.volumes.all()]
+            request |= {"nests": nests, "checked_root": place.plain_root}
     try:
-        return _as_user(connect(cluster), place, order["request"] | {"data": b64encode(data).decode()})
+        return _as_user(connect(cluster), place, request)
     except SlurmError as error:
         kind = Refused if isinstance(error, Rejected) else Unavailable
         raise kind(f"The files can't be reached. {str(error).removesuffix('.')}.") from None
@@ -74,12 +80,16 @@ def run_errand(message: str) -> None:
 def clear_idle_uploads(cluster: Cluster, slurm: Slurm) -> None:
     """Delete what was left of uploads that nobody finished."""
     here = Q(folder__cluster=cluster) | Q(attempt__cluster=cluster)
-    for upload in Upload.objects.filter(here, done=False, touched_at__lt=timezone.now() - IDLE)[:50]:
+    idle = Upload.objects.filter(here, done=False, touched_at__lt=timezone.now() - IDLE)
+    for upload in idle.order_by("?")[:50]:  # so that one which always fails holds up no other for long
         place = Place(upload.user, upload.project, upload.folder, upload.attempt, upload.area)
+        request = errands.wrapper_request("abandon", path_parts(upload.path), **marks_of(upload))
         try:
-            _as_user(
-                slurm, place, errands.wrapper_request("abandon", path_parts(upload.path), upload=upload.pk)
-            )
+            if _as_user(slurm, place, request).get("landed"):
+                record_arrival(Actor(upload.user, upload.project.tenant), place, upload)
+        except NotReady as error:
+            log.warning("What is left of upload %s has to wait: %s", upload, error)
+            continue
         except (Rejected, Refused) as error:
             log.warning("What is left of upload %s can't be deleted: %s", upload, error)
         upload.delete()

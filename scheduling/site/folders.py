@@ -1,5 +1,6 @@
 """Making projects' folders on a cluster's volumes, and measuring them."""
 
+import logging
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -20,6 +21,8 @@ from tenants.access import Actor
 from tenants.actions import audit
 from tenants.models import Tenant
 
+log = logging.getLogger(__name__)
+
 KEEPER = Actor(rule="each project has a folder on its volumes")
 FOLDERS_A_CALL = 200
 SECONDS_A_FOLDER = 60
@@ -35,15 +38,16 @@ def _in_its_care(cluster: Cluster) -> QuerySet[ProjectFolder]:
 
 
 def _make(cluster: Cluster, slurm: Slurm, openings: Sequence[tuple[ProjectFolder, str]]) -> None:
-    gids = dict(UnixId.objects.exclude(project=None).values_list("project", "number"))
+    groups = {group.project_id: (group.number, group.name) for group in UnixId.objects.exclude(project=None)}
     wanted, problems = {}, {}
     for folder, opening in openings:
         if not (folder.ready or resides(folder.project, cluster)):
             problems[folder] = "It is outside the project's regions"
-        elif slurm.access.provision_rules and folder.project_id not in gids:
+        elif slurm.access.provision_rules and folder.project_id not in groups:
             problems[folder] = "The project has no Unix group. Staff can set or widen MOORAGE_UNIX_GIDS"
         else:
-            wanted[folder] = Folder(folder.volume.path, folder.name, gids.get(folder.project_id), opening)
+            gid, group = groups.get(folder.project_id, (None, ""))
+            wanted[folder] = Folder(folder.volume.path, folder.name, gid, group, opening)
     try:
         if wanted:
             problems |= dict(zip(wanted, make_folders(slurm, list(wanted.values())), strict=True))
@@ -75,6 +79,12 @@ def set_up_folders(cluster: Cluster, slurm: Slurm) -> None:
         _make(cluster, slurm, due[first : first + FOLDERS_A_CALL])
 
 
+def _unmeasured(folder: ProjectFolder, cluster: Cluster, why: object, **changes: str) -> None:
+    """It goes to the back of the line, as if it had been measured."""
+    problem = f"It could not be measured on {cluster}: {why}."
+    ProjectFolder.objects.filter(pk=folder.pk).update(problem=problem, measured_at=timezone.now(), **changes)
+
+
 def measure_folders(cluster: Cluster, slurm: Slurm) -> None:
     """Those that were measured longest ago come first, so a round that runs out of time starves none."""
     stale = Q(measured_at=None) | Q(
@@ -87,12 +97,13 @@ def measure_folders(cluster: Cluster, slurm: Slurm) -> None:
             return
         try:
             size, whole = measure_folder(slurm, Folder(folder.volume.path, folder.name), SECONDS_A_FOLDER)
-        except SlurmError as error:
-            # If the cluster refused, the folder may be gone, so the next round makes it again.
-            again = {"opening": ""} if isinstance(error, Rejected) else {}
-            problem = f"It could not be measured on {cluster}: {error}."
-            ProjectFolder.objects.filter(pk=folder.pk).update(
-                problem=problem, measured_at=timezone.now(), **again
-            )
-        else:
             record_use(folder, size, whole=whole)
+        except Rejected as error:
+            _unmeasured(
+                folder, cluster, error, opening=""
+            )  # it may be gone, so the next round makes it again
+        except SlurmError as error:
+            _unmeasured(folder, cluster, error)
+        except Exception:
+            log.exception("%s could not be measured.", folder)
+            _unmeasured(folder, cluster, "The site worker failed. Its log says why")

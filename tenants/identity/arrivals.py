@@ -10,7 +10,7 @@ from django_scopes import scopes_disabled
 
 from tenants.actions import audit
 from tenants.actions.letters import post_letter
-from tenants.actions.tenants import lock_tenant
+from tenants.actions.tenants import announce, lock_tenant
 from tenants.actions.users import ensure_user
 from tenants.errors import Conflict, Forbidden, Refused
 from tenants.identity.claims import Person
@@ -120,6 +120,7 @@ def _record(provider: Provider, person: Person, proved: str) -> Identity:
     if proved and not identity.confirmed:
         if in_doubt().filter(pk=identity.pk).exists():
             identity.epoch += 1  # the logins that the doubt ended don't come back
+            announce(actor, tenant, f"{identity.user} confirmed their address")
         identity.confirmed = True
         audit.record(actor, "identity.confirm", identity, tenant)
     if identity.state != Identity.State.ACTIVE:

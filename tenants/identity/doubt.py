@@ -23,6 +23,11 @@ def doubted() -> Exists:
     return Exists(in_doubt().filter(user=OuterRef("user"), provider__tenant=OuterRef("tenant")))
 
 
+def withheld() -> Exists:
+    """Of memberships: another tenant's identity in doubt may have left code in the user's Unix account."""
+    return Exists(in_doubt().filter(~Q(provider__tenant=OuterRef("tenant")), user=OuterRef("user")))
+
+
 @scopes_disabled()
 def question_identities(user: User, giver: Tenant) -> None:
     """The doubt outlasts the role that caused it, as the files that they make with it do."""

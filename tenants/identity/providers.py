@@ -77,6 +77,9 @@ def _check_unix_range(provider: Provider) -> None:
         raise Refused(f"The range must run upwards, within {LOWEST_UID} to {HIGHEST_UID}.", "first_uid")
     if (own := settings.UNIX_UIDS) and first <= own[-1] and last >= own[0]:
         raise Conflict(f"The uids {own[0]} to {own[-1]} are those that Moorage gives out.", "first_uid")
+    # A person's private group has their uid as its gid.
+    if (own := settings.UNIX_GIDS) and first <= own[-1] and last >= own[0]:
+        raise Conflict(f"The numbers {own[0]} to {own[-1]} are the gids of projects' groups.", "first_uid")
     lock_until_commit("providers' ranges")
     strangers = Provider.objects.exclude(Q(tenant=provider.tenant) | Q(issuer=provider.issuer))
     if other := strangers.filter(first_uid__lte=last, last_uid__gte=first).first():

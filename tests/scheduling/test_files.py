@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
-from federation.actions.folders import set_storage_quota
+from federation.actions.folders import MOST_USED_BYTES, adjust_use, set_storage_quota
 from federation.actions.volumes import delete_volume, update_volume
 from federation.models import Cluster
 from federation.models.folders import ProjectFolder
@@ -24,9 +24,11 @@ from scheduling.files.browsing import download
 from scheduling.files.errands import PIECE_BYTES
 from scheduling.files.places import find_place
 from scheduling.models.uploads import Upload
-from tenants.actions.members import remove_member
+from scheduling.site import folders
+from tenants.actions.members import remove_member, set_role
+from tenants.actions.projects import create_project
 from tenants.errors import Conflict, NotFound, Unavailable
-from tenants.models import Letter, Project
+from tenants.models import AuditEntry, Letter, Project
 from tests.support.files import Disk, tick
 from tests.support.pages import body, signed_in, start, words
 from tests.support.portal import running_portal
@@ -75,6 +77,121 @@ def test_a_file_appears_only_when_whole_and_replaces_none_unasked(disk):
         Upload.objects.update(touched_at=timezone.now() - timedelta(hours=2))
     tick()
     assert sorted(os.listdir(disk.root)) == ["a.txt", "b.txt"]
+
+
+def test_overwriting_keeps_the_mode_and_a_lost_last_reply_is_counted_once(disk, monkeypatch):
+    def mode(path):
+        return path.stat().st_mode & 0o7777
+
+    disk.root.chmod(0o2770)
+    (secret := disk.root / "secret").touch()
+    secret.chmod(0o4700)
+    begun = begin(disk, "secret", 1, overwrite=True)
+    assert [mode(draft) for draft in disk.root.glob(".moorage-*")] == [0o700]
+    secret.chmod(0o4500)
+    assert (put(disk, begun, 0, b"x").status_code, mode(secret)) == (200, 0o500)
+
+    repeated, dropped, forgotten, vanished = uploads = [begin(disk, name, 3) for name in "abcd"]
+    real = errands._exchange
+
+    def lose_the_reply(*arguments):
+        real(*arguments)
+        raise Unavailable("Lost.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(errands, "_exchange", lose_the_reply)
+        assert [put(disk, begun, 0, b"abc").status_code for begun in uploads] == [503] * 4
+    assert [put(disk, repeated, 0, b"abc").json()["done"] for _ in range(2)] == [True, True]
+    assert (disk.folder.used_bytes, mode(disk.root / "a")) == (4, 0o660)
+    disk.api.delete(f"/api/v1/uploads/{dropped.json()['id']}/")
+    assert disk.folder.used_bytes == 7
+    (disk.root / "d").unlink()
+    assert put(disk, vanished, 0, b"abc").status_code == 404
+    with scopes_disabled():
+        Upload.objects.filter(pk=forgotten.json()["id"]).update(
+            touched_at=timezone.now() - timedelta(hours=2)
+        )
+        tick()
+        assert AuditEntry.objects.filter(action="file.upload").count() == 4
+    assert sorted(os.listdir(disk.root)) == ["a", "b", "c", "secret"]
+
+
+@scopes_disabled()
+def test_the_quota_is_checked_again_whatever_an_upload_replaces(disk):
+    set_storage_quota(disk.world.staff, disk.acme.project, disk.volume, 1)
+    ProjectFolder.objects.update(used_bytes=10**9 - 10)
+    uploads = []
+    for name in "abc":
+        uploads.append(begin(disk, name, 10, overwrite=True))
+        Upload.objects.update(touched_at=timezone.now() - timedelta(minutes=6))
+    pieces = zip(uploads, (b"x" * 10, b"x" * 10, b"x"), strict=True)
+    assert [put(disk, begun, 0, data).status_code for begun, data in pieces] == [200, 409, 409]
+    assert put(disk, begin(disk, "a", 10, overwrite=True), 0, b"y" * 10).json()["done"]
+
+    replacing = begin(disk, "a", 10, overwrite=True)
+    disk.api.delete(at("a"))
+    assert put(disk, begin(disk, "b", 10), 0, b"z" * 10).json()["done"]
+    assert put(disk, replacing, 0, b"y" * 10).json()["error"]["code"] == "over_quota"
+    assert (os.listdir(disk.root), disk.folder.used_bytes) == (["b"], 10**9)
+
+
+@scopes_disabled()
+def test_no_folder_keeps_the_others_from_being_measured(disk, monkeypatch):
+    sizes = {"acme_main": 2**64, "broken_main": None, "zeta_main": 5}
+    monkeypatch.setattr(folders, "measure_folder", lambda slurm, folder, seconds: (sizes[folder.name], True))
+    for slug in ("broken", "zeta"):
+        disk.world.customer(slug)
+    begin(disk, "forgotten", 9)
+    Upload.objects.update(touched_at=timezone.now() - timedelta(hours=2))
+    ProjectFolder.objects.update(measured_at=None)
+    tick()
+    found = [(f.used_bytes, bool(f.measured_at), bool(f.problem)) for f in ProjectFolder.objects.all()]
+    assert found == [(MOST_USED_BYTES, True, False), (0, True, True), (5, True, False)]
+    assert os.listdir(disk.root) == []
+    for change, used in ((2**64, MOST_USED_BYTES), (-(2**64), 0)):
+        adjust_use(disk.folder, change)
+        assert disk.folder.used_bytes == used
+
+
+@scopes_disabled()
+def test_a_workload_reaches_a_projects_folder_only_as_that_project_allows(disk, tmp_path):
+    acme, world, volume = disk.acme, disk.world, disk.volume.path
+    world.customer("zeta")
+    side = create_project(world.staff, acme.tenant, "side", "Side")
+    tick()
+    for name in ("zeta_main", "acme_side"):
+        (disk.root.parent / name / "kept").write_text(name)
+    (tmp_path / "link").symlink_to(disk.root.parent / "zeta_main")
+    (tmp_path / "up").symlink_to(volume)
+    workload = acme.submit()
+    start(workload, "hq-h100-1", [0])
+
+    def status(method, directory, path, route="files/", **more):
+        workload.attempts.update(directory=str(directory))
+        query = urlencode({"workload": workload.pk, "path": path} | more)
+        return getattr(disk.api, method)(f"/api/v1/{route}?{query}").status_code
+
+    for directory, path, expected in [
+        (volume, "projects/zeta_main/kept", 404),
+        (f"/{disk.root}/../zeta_main", "kept", 404),
+        (tmp_path / "link", "kept", 400),
+        (volume, "projects/acme_side/kept", 403),
+    ]:
+        assert status("get", directory, path, "files/content/") == expected, directory
+    assert [status("get", volume, path) for path in ("", "projects")] == [200, 404]
+    assert status("delete", tmp_path, "data", recursive=True) == 404
+    assert status("delete", tmp_path / "up", "projects", recursive=True) == 400
+
+    set_role(world.staff, side, acme.member.user.email, "member")
+    Project.objects.filter(pk=side.pk).update(expires_at=timezone.now())
+    assert status("get", volume, "projects/acme_side/kept", "files/content/") == 200
+    assert status("delete", volume, "projects/acme_side/kept") == 409
+    assert len(list(disk.root.parent.glob("*/kept"))) == 2
+
+    set_storage_quota(world.staff, acme.project, disk.volume, 1)
+    through = {"workload": workload.pk, "path": "projects/acme_main/big", "size": 6 * 10**8}
+    assert disk.api.post("/api/v1/uploads/", through).status_code == 201
+    assert begin(disk, "too", 6 * 10**8).status_code == 409
 
 
 def test_odd_names_are_safe_and_nothing_leads_out_of_the_folder(disk, tmp_path):

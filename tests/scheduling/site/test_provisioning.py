@@ -22,7 +22,8 @@ from federation.slurm.ssh import SshShell
 from scheduling.models import ClusterPolicy
 from tenants.actions.members import remove_member, set_role
 from tenants.actions.projects import create_project
-from tenants.models import Project, User
+from tenants.models import Project, Tenant, User
+from tenants.models.identities import Identity, Provider
 from tests.support import stack
 from tests.support.files import run_site_tasks_at_once, tick
 from tests.support.sshd import install_wrapper
@@ -95,6 +96,15 @@ def test_a_newcomer_gets_an_account_and_a_folder_that_is_closed_to_other_project
     with pytest.raises(SlurmError, match="Permission denied"):
         lab.driver.read_log(outsider.unix_name, f"{folder.path}/data", 0, 9)
 
+    elsewhere = Provider.objects.create(tenant=Tenant.objects.create(slug="other", name="Other"), slug="id")
+    Identity.objects.create(provider=elsewhere, subject="member", user=member)
+    assert f"Remove user {member.unix_name} from {acme.project.slurm_account}" in lab.agree()
+    assert grp.getgrgid(group.number).gr_mem == [admin.unix_name]
+    assert "confirm their address" in ClusterPolicy.objects.get().waiting[member.email]
+    Identity.objects.update(confirmed=True)
+    assert f"Add user {member.unix_name} to {acme.project.slurm_account}" in lab.agree()
+    assert member.unix_name in grp.getgrgid(group.number).gr_mem
+
     Project.objects.filter(pk=acme.project.pk).update(expires_at=timezone.now())
     tick()
     assert stat.S_IMODE(os.stat(folder.path).st_mode) == 0o2750
@@ -128,10 +138,33 @@ def test_as_root_the_wrapper_keeps_within_the_clusters_rules(lab, site):
     (elsewhere := site.volume / "elsewhere").mkdir()
     (site.volume / "projects/a_link").symlink_to(elsewhere)
     volume = str(site.volume)
-    wanted = [Folder(str(elsewhere), "a_b", gid), Folder(volume, "../a_b", gid), Folder(volume, "a_b", 0)]
-    assert all(make_folders(slurm, [*wanted, Folder(volume, "a_link", gid)]))
+    wanted = [
+        (str(elsewhere), "a_b", gid),
+        (volume, "../a_b", gid),
+        (volume, "a_b", 0),
+        (volume, "a_link", gid),
+    ]
+    assert all(make_folders(slurm, [Folder(*each, "mg_ok") for each in wanted]))
     assert (os.listdir(elsewhere), elsewhere.stat().st_gid) == ([], 0)
     assert os.listdir(site.volume / "projects") == ["a_link"]
+
+    projects, ours = site.volume / "projects", Folder(volume, "a_b", gid, "mg_ok")
+    projects.chmod(0o750)
+    assert "has the mode 0750" in make_folders(slurm, [ours])[0]
+    assert stat.S_IMODE(projects.stat().st_mode) == 0o750
+    projects.chmod(0o755)
+    (projects / "a_site").mkdir()
+    (projects / "a_site").chmod(0o755)
+    assert make_folders(slurm, [ours, Folder(volume, "a_site", gid, "mg_ok")])[0] == ""
+    assert [stat.S_IMODE((projects / name).stat().st_mode) for name in (".", "a_site")] == [0o755, 0o755]
+
+    subprocess.run(["/usr/sbin/groupadd", f"--gid={gid}", f"{site.service}s"], check=True)
+    lab.customer(agree=False)
+    create_volume(lab.staff, "data", kind="nfs", path=volume, clusters=["lab"], public=True)
+    tick()
+    folder = ProjectFolder.objects.get()
+    assert (folder.ready, os.path.exists(folder.path)) == (False, False)
+    assert f"The gid {gid} belongs to another group" in folder.problem
 
     with pytest.raises(SlurmError, match="refusing to do that as root"):
         slurm.wrapper.provide({"action": "read", "path": str(site.rules), "offset": 0, "limit": 9})

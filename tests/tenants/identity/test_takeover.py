@@ -6,7 +6,9 @@ import pytest
 from allauth.mfa.models import Authenticator
 from django.db.models import F
 from django.utils import timezone
+from django_scopes import scopes_disabled
 
+from federation.actions.unix_ids import _free
 from tenants.access import Actor
 from tenants.actions.members import remove_member, set_role
 from tenants.actions.users import update_user
@@ -174,7 +176,12 @@ def test_a_unix_account_comes_only_from_a_trusted_provider_and_is_one_persons(
 
     with pytest.raises(Conflict, match="those of acme/campus"):
         Campus(world, directory, other, issuer="https://id.other.example", **UNIX | {"first_uid": 5999})
-    settings.UNIX_UIDS = range(7000, 8000)
+    settings.UNIX_GIDS = range(6500, 6600)
+    with pytest.raises(Conflict, match="projects' groups"):
+        update_provider(world.staff, campus.provider, last_uid=6500)
+    with scopes_disabled():
+        assert next(_free(range(5999, 6100))) == 6000
+    settings.UNIX_UIDS, settings.UNIX_GIDS = range(7000, 8000), range(0)
     for wrong in ({"first_uid": 0}, {"last_uid": 4000}, {"last_uid": None}, {"last_uid": 7000}):
         with pytest.raises(Refused):
             update_provider(world.staff, campus.provider, **wrong)
