@@ -1,5 +1,6 @@
-"""Secrets that Moorage has to read again are stored encrypted, so that a copy of the database holds none."""
+"""How secrets are stored: encrypted if they have to be read again, and otherwise hashed."""
 
+import hashlib
 from base64 import urlsafe_b64encode
 
 from cryptography.fernet import Fernet, MultiFernet
@@ -19,3 +20,8 @@ def seal(text: str) -> str:
 
 def unseal(sealed: str) -> str:
     return _cipher().decrypt(sealed).decode()
+
+
+def digest_of(secret: str) -> str:
+    # Each is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,6 +1,5 @@
 """Who may log in to a cluster with which keys, and the credentials with which its login nodes ask."""
 
-import hashlib
 import secrets
 from datetime import timedelta
 
@@ -18,13 +17,10 @@ from tenants.identity.doubt import doubted
 from tenants.models import Membership, Project, User
 from tenants.models.projects import SUBMITTING_ROLES
 from tenants.models.ssh_keys import SshKey
+from tenants.sealing import digest_of
 from tenants.standing import standings
 
 LAST_USED_STEP = timedelta(minutes=1)
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def visible_login_credentials(actor: Actor) -> QuerySet[LoginCredential]:
@@ -37,7 +33,7 @@ def create_login_credential(actor: Actor, cluster: Cluster, host: str = "") -> t
     """Returns the row, and the secret, which can't be had again. A cluster may have several."""
     actor.require_staff()
     secret = f"mgl_{secrets.token_urlsafe(32)}"
-    credential = LoginCredential(cluster=cluster, host=host, digest=_digest(secret), hint=secret[:8])
+    credential = LoginCredential(cluster=cluster, host=host, digest=digest_of(secret), hint=secret[:8])
     validate_fields(credential, ["host"])
     credential.save()
     audit.record(actor, "login_credential.create", credential, None)
@@ -51,7 +47,7 @@ def revoke_login_credential(actor: Actor, credential: LoginCredential) -> None:
 
 
 def cluster_for_credential(secret: str) -> Cluster | None:
-    known = LoginCredential.objects.filter(digest=_digest(secret), cluster__in=Cluster.objects.all())
+    known = LoginCredential.objects.filter(digest=digest_of(secret), cluster__in=Cluster.objects.all())
     credential, now = known.select_related("cluster").first(), timezone.now()
     if credential and (credential.last_used_at is None or now - credential.last_used_at > LAST_USED_STEP):
         known.update(last_used_at=now)

@@ -3,7 +3,6 @@
 The command holds a secret, the person confirms its short code, and the token is made only when it is fetched.
 """
 
-import hashlib
 import secrets
 from dataclasses import dataclass, replace
 
@@ -13,6 +12,7 @@ from tenants.access import Actor
 from tenants.actions.tokens import create_token
 from tenants.errors import Forbidden, NotFound
 from tenants.models import Tenant, Token, User
+from tenants.sealing import digest_of
 
 VALID_SECONDS = 600
 LETTERS = "BCDFGHJKLMNPQRSTVWXZ"  # none spells a word, or looks like a digit
@@ -29,10 +29,6 @@ class CommandLogin:
     refused: bool = False
 
 
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
 def _key(tenant: Tenant | None, code: str) -> str:
     letters = "".join(letter for letter in code[:40].upper() if letter in LETTERS)
     return f"command-login:{tenant.pk if tenant else 0}:{letters}"
@@ -45,7 +41,7 @@ def begin_login(tenant: Tenant | None, machine: str, address: str) -> tuple[str,
         code = f"{letters[:4]}-{letters[4:]}"
         secret = f"{code}.{secrets.token_urlsafe(32)}"
         if cache.add(
-            _key(tenant, code), CommandLogin(code, _digest(secret), machine, address), VALID_SECONDS
+            _key(tenant, code), CommandLogin(code, digest_of(secret), machine, address), VALID_SECONDS
         ):
             return code, secret
 
@@ -67,7 +63,7 @@ def fetch_token(tenant: Tenant | None, secret: str) -> tuple[Token, str] | None:
     """None while nobody has answered."""
     key = _key(tenant, secret.partition(".")[0])
     login = cache.get(key)
-    known = login is not None and secrets.compare_digest(login.digest, _digest(secret))
+    known = login is not None and secrets.compare_digest(login.digest, digest_of(secret))
     if known and login.user_id is None:
         return None
     if not known or not cache.delete(key):

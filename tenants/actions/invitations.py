@@ -1,6 +1,5 @@
 """Telling someone that they have a role. Whoever can't sign in yet gets a link to choose a password."""
 
-import hashlib
 import secrets
 from datetime import timedelta
 
@@ -16,14 +15,11 @@ from tenants.actions.members import set_role
 from tenants.errors import Conflict
 from tenants.models import Membership, Project, Tenant, User
 from tenants.models.invitations import Invitation
+from tenants.sealing import digest_of
 
 VALID_DAYS = 14
 AGAIN_AFTER = timedelta(minutes=10)
 MOST_A_DAY = 5000
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _send_link(actor: Actor, tenant: Tenant, user: User, news: str) -> bool:
@@ -34,7 +30,7 @@ def _send_link(actor: Actor, tenant: Tenant, user: User, news: str) -> bool:
         raise Conflict(f"A tenant can send {MOST_A_DAY:,} invitations a day. Add the rest tomorrow.")
     sent.filter(created_at__lt=now - timedelta(days=VALID_DAYS)).delete()
     secret = secrets.token_urlsafe(32)
-    invitation = Invitation.objects.create(tenant=tenant, user=user, digest=_digest(secret))
+    invitation = Invitation.objects.create(tenant=tenant, user=user, digest=digest_of(secret))
     audit.record(actor, "invitation.send", invitation, tenant)
     post_letter(
         tenant,
@@ -79,7 +75,7 @@ def invited_user(tenant: Tenant, secret: str) -> User | None:
     """None once they have signed in by any means, or have lost their role."""
     since = timezone.now() - timedelta(days=VALID_DAYS)
     invitation = Invitation.objects.filter(
-        tenant=tenant, digest=_digest(secret), created_at__gt=since
+        tenant=tenant, digest=digest_of(secret), created_at__gt=since
     ).first()
     if invitation and invitation.user.is_newcomer and Actor.member(invitation.user, tenant):
         return invitation.user

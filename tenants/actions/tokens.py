@@ -1,4 +1,3 @@
-import hashlib
 import secrets
 from datetime import timedelta
 
@@ -12,15 +11,11 @@ from tenants.actions import audit
 from tenants.errors import Forbidden, NotFound, Refused, validate_fields
 from tenants.identity.doubt import doubted
 from tenants.models import Tenant, Token, User
+from tenants.sealing import digest_of
 
 DEFAULT_DAYS = 90
 MOST_DAYS = 730
 LAST_USED_STEP = timedelta(minutes=1)
-
-
-def _digest(secret: str) -> str:
-    # A token is 256 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _holder(user: User, tenant: Tenant | None) -> Actor | None:
@@ -50,7 +45,7 @@ def create_token(
     if not 1 <= days <= MOST_DAYS:
         raise Refused(f"A token lasts from 1 to {MOST_DAYS} days.", "days")
     secret = secret or f"mg_{secrets.token_urlsafe(32)}"
-    token = Token(user=user, tenant=tenant, name=name, digest=_digest(secret), hint=secret[:8])
+    token = Token(user=user, tenant=tenant, name=name, digest=digest_of(secret), hint=secret[:8])
     token.expires_at = timezone.now() + timedelta(days=days)
     validate_fields(token, ["name"])
     token.save()
@@ -71,7 +66,9 @@ def revoke_token(actor: Actor, token: Token) -> None:
 @scopes_disabled()
 def actor_for_token(secret: str) -> Actor | None:
     """Who holds this token, if it is still good. Its tenant isn't known until it is found."""
-    token = Token.objects.select_related("user", "tenant").filter(~doubted(), digest=_digest(secret)).first()
+    token = (
+        Token.objects.select_related("user", "tenant").filter(~doubted(), digest=digest_of(secret)).first()
+    )
     if token is None or not token.usable:
         return None
     now = timezone.now()

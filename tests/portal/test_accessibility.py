@@ -16,10 +16,10 @@ from playwright.sync_api import expect
 from portal.pages.approvals.forms import FORMS
 from tenants.actions.members import set_role
 from tenants.models import User
-from tests.portal.test_tenancy import Scene, walk
 from tests.support.browser import chromium
 from tests.support.pages import body, signed_in, visitor
 from tests.support.portal import running_portal, visit_as
+from tests.support.scene import Scene, walk
 
 WANTED = re.compile(os.environ.get("MOORAGE_TEST_ROUTES", ""))
 WCAG = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.core import NOT_SET
 
-from tests.portal.test_tenancy import Scene, api_schema, walk
 from tests.support.pages import body, visitor
+from tests.support.scene import Scene, api_schema, walk
 
 EXAMPLES = int(os.environ.get("MOORAGE_TEST_EXAMPLES", "4"))
 SEED = int(os.environ.get("MOORAGE_TEST_SEED", "0"))

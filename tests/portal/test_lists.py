@@ -16,8 +16,8 @@ from portal.pages import listing as lists
 from portal.pages.listing import Filter, Sort, listing
 from tenants.actions.members import set_role
 from tenants.models import User
-from tests.portal.test_tenancy import Scene
 from tests.support.pages import body, record_usage, signed_in, visitor, words
+from tests.support.scene import Scene
 
 LISTS = (
     *("workloads", "projects", "projects/coveted", "usage", "reservations", "quotas", "models"),
