@@ -2,10 +2,9 @@
 
 from django.contrib.auth import logout
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_http_methods
 
 from portal.accounts.sessions import actor_in
 from portal.hosts import HostRequest
@@ -15,12 +14,13 @@ from tenants.errors import NotFound
 
 
 @never_cache
-@require_http_methods(["GET", "POST"])
 def confirm(request: HostRequest) -> HttpResponse:
     actor = actor_in(request.session, request.tenant, request.user)
     if actor is None:
         logout(request)
         return redirect_to_login(request.get_full_path())
+    if request.method not in ("GET", "POST"):
+        return HttpResponseNotAllowed(["GET", "POST"])
     code = request.GET.get("code", "")
     login = waiting_login(request.tenant, code)
     context = {"code": code, "login": login, "days": DEFAULT_DAYS}

@@ -54,6 +54,7 @@ GROUPS = {
     "Records": [
         ("Change requests", "approval", "admin:tenants_changerequest_changelist"),
         ("Webhooks", "webhook", "admin:tenants_webhook_changelist"),
+        ("Deliveries", "send", "admin:tenants_delivery_changelist"),
         ("Audit log", "history", "admin:tenants_auditentry_changelist"),
         ("Usage ledger", "receipt_long", "admin:tenants_usagerow_changelist"),
     ],

@@ -74,7 +74,8 @@ def test_the_overview_names_failing_models_that_are_staffs_to_mend(world, staff,
     create_model(world.staff, "shared", source="org/shared")
     create_model(acme.admin, "own", project=acme.project, source="org/own")
     Endpoint.objects.update(state="failing", reason="It did not start.", failure="Out of memory.")
-    (row,) = staff.get("/admin/").context["panels"][0]["rows"]
+    panels = {panel["title"]: panel["rows"] for panel in staff.get("/admin/").context["panels"]}
+    (row,) = panels["Needs attention"]
     assert ("Model shared" in row[0], row[1]) == (True, "Out of memory.")
 
 

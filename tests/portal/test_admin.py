@@ -12,28 +12,47 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
+from federation.actions.folders import set_storage_quota
 from federation.actions.links import link_between
+from federation.actions.logins import create_login_credential
 from federation.actions.volumes import create_volume, set_volume_grants
 from federation.models import Cluster, GpuModel, Link, Node
 from inference.actions.budgets import override_budget, set_budget
 from inference.actions.endpoints import create_model
 from inference.actions.keys import create_key
 from inference.models import CachedWeights, Endpoint, Key
+from portal.approvals.actions import ask
+from portal.approvals.kinds.budgets import BudgetAsk
+from portal.approvals.rules import create_rule
 from scheduling.actions.policy import request_policy
 from scheduling.actions.quotas import override_quota, set_quota
 from scheduling.actions.reserving import book_maintenance, book_reservation
-from scheduling.models import ClusterPolicy, Maintenance, PlacementPolicy, Quota, Reservation, TierPolicy
+from scheduling.models import (
+    ClusterPolicy,
+    Maintenance,
+    Notebook,
+    NotebookProfile,
+    PlacementPolicy,
+    Quota,
+    Reservation,
+    TierPolicy,
+)
 from tenants.actions.institutions import affiliate, create_institution
+from tenants.actions.ssh_keys import add_ssh_key
+from tenants.actions.webhooks import create_webhook, ping_webhook
 from tenants.admin.cells import list_url, page_url
-from tenants.models import ChangeRequest, Token, UsageRow, User
+from tenants.identity.providers import create_provider
+from tenants.models import ChangeRequest, Identity, Token, UsageRow, User
 from tests.support.calls import add_replica, book_call
 from tests.support.configs import SMOLLM2
+from tests.support.files import public_key
+from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
 from tests.support.world import add_cluster
 
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
 WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1}
-OWN_PAGES = ["/admin/", "/admin/fleet/"]
+OWN_PAGES = ["/admin/", "/admin/fleet/", "/admin/onboard/", "/admin/find/?q=script"]
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -74,6 +93,7 @@ def grow(world, number):
             end=now,
         )
         grow_inference(world, customer, cluster, workload)
+        grow_self_service(world, customer, cluster, volume, workload)
     return customer
 
 
@@ -86,6 +106,20 @@ def grow_inference(world, customer, cluster, workload):
     book_call(create_key(customer.member, customer.project, name=MARKUP)[0], model)
     set_budget(world.staff, customer.project, "day", 100)
     override_budget(world.staff, customer.project, "day", 200, MARKUP)
+
+
+def grow_self_service(world, customer, cluster, volume, workload):
+    staff, tenant, member = world.staff, customer.tenant, customer.member
+    provider = create_provider(staff, tenant, "campus", name=MARKUP, issuer=NOBODY_LISTENS, client_id=MARKUP)
+    Identity.objects.create(provider=provider, subject=MARKUP, user=member.user, problem=MARKUP)
+    set_storage_quota(staff, customer.project, volume, 5)
+    add_ssh_key(member, public_key(), MARKUP)
+    create_login_credential(staff, cluster)
+    NotebookProfile.objects.create(name=customer.slug, title=MARKUP)
+    Notebook.objects.create(workload=workload, tenant=tenant, user=member.user, title=MARKUP, idle_minutes=60)
+    ask(customer.admin, BudgetAsk(per="day", units=500), customer.project, MARKUP)
+    create_rule(staff, "renewal", tenant, name=f"{MARKUP} {tenant.slug}", total=1)
+    ping_webhook(staff, create_webhook(staff, tenant, f"https://hooks.invalid/{MARKUP}")[0])
 
 
 @pytest.fixture
@@ -140,6 +174,7 @@ def test_lists_keep_their_query_count_at_ten_times_the_rows(world, staff):
         return found
 
     grow(world, 0)
+    counts()  # Django remembers content types
     few = counts()
     for number in range(1, 10):
         grow(world, number)
@@ -159,6 +194,7 @@ def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
     grow(world, 0)
     records = {"auditentry", "usagerow", "changerequest", "workload", "node", "token"}
     records |= {"reservation", "maintenance", "call", "key", "replica", "cachedweights", "budgetoverride"}
+    records |= {"approval", "delivery", "notebook", "sshkey"}
     for model in MODELS:
         page = next(url for url in pages_of(model) if url.endswith("/change/"))
         assert staff.post(page.replace("/change/", "/delete/"), {"post": "yes"}).status_code == 403, page

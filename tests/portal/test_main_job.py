@@ -110,9 +110,9 @@ def test_only_site_workers_hold_cluster_credentials(sandbox):
     holders = {}
     for process in psutil.process_iter(["cmdline", "environ"]):
         words, environment = process.info["cmdline"] or [], process.info["environ"] or {}
-        if "serve" in words and environment.get("MOORAGE_URL_BASE", "").endswith(
-            f":{urlsplit(sandbox.url).port}"
-        ):
+        site = environment.get("MOORAGE_URL_BASE") or environment.get("MOORAGE_URL", "")
+        if "serve" in words and site.endswith(f":{urlsplit(sandbox.url).port}"):
+            assert ("MOORAGE_DATABASE_URL" in environment) == ("hub" not in words)
             holders[words[words.index("serve") + 1]] = "MOORAGE_SECRETS_DIR" in environment
     assert holders == dict.fromkeys(["web", "gateway", "hub", "worker", "beat"], False) | {"site": True}
     refused = run_moorage("serve", "web", env={"MOORAGE_SECRETS_DIR": "/etc/moorage"})
