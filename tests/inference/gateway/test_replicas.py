@@ -81,7 +81,7 @@ def test_a_conversation_stays_on_its_replica_and_new_ones_go_to_the_least_loaded
     model, engines = replicas(front, key := front.key())
     busy = front.later(key, model, script={"gate": True})
     home, other = until(
-        lambda: any(e.active for e in engines) and sorted(engines, key=lambda e: -e.active), "it"
+        lambda: any(e.requests for e in engines) and sorted(engines, key=lambda e: not e.requests), "it"
     )
     front.ask(key, model, messages=[{"role": "user", "content": "Something else"}])
     assert (len(home.requests), len(other.requests)) == (1, 1)

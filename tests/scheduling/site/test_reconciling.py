@@ -25,7 +25,9 @@ def own_accounts(lab, monkeypatch):
     """Members have Unix names of their own. Those in the returned set exist on the cluster."""
     existing = {SOMEONE}
     lab.set_access(shared_user="")
-    monkeypatch.setattr("federation.slurm.driver.Slurm.people", lambda _, names: frozenset(names) & existing)
+    monkeypatch.setattr(
+        "federation.slurm.wrapper.Wrapper.people", lambda _, names: (frozenset(names) & existing, {})
+    )
     return existing
 
 
