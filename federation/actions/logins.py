@@ -1,7 +1,6 @@
 """Who may log in to a cluster with which keys, and the credentials with which its login nodes ask."""
 
 import secrets
-from datetime import timedelta
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -12,6 +11,7 @@ from federation.models import Cluster
 from federation.models.logins import LoginCredential
 from tenants.access import Actor
 from tenants.actions import audit
+from tenants.actions.tokens import LAST_USED_STEP
 from tenants.errors import validate_fields
 from tenants.identity.doubt import doubted
 from tenants.models import Membership, Project, User
@@ -19,8 +19,6 @@ from tenants.models.projects import SUBMITTING_ROLES
 from tenants.models.ssh_keys import SshKey
 from tenants.sealing import digest_of
 from tenants.standing import standings
-
-LAST_USED_STEP = timedelta(minutes=1)
 
 
 def visible_login_credentials(actor: Actor) -> QuerySet[LoginCredential]:

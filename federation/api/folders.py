@@ -1,5 +1,4 @@
 from django.db.models import QuerySet
-from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -10,6 +9,7 @@ from federation.actions.folders import MOST_GIGABYTES, set_storage_quota, visibl
 from federation.models import Volume
 from federation.models.folders import ProjectFolder
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 from tenants.errors import NotFound
 
@@ -35,18 +35,14 @@ class StorageQuotaInput(Input):
     )
 
 
-class ProjectFolderFilters(filters.FilterSet):
-    project = filters.CharFilter("project__slug")
-    tenant = filters.CharFilter("project__tenant__slug")
-    volume = filters.CharFilter("volume__name")
-
-
 class ProjectFolders(Door, ReadOnlyModelViewSet[ProjectFolder]):
     """Each project's folder on each volume that it may use, and its use of its storage quota."""
 
     queryset = ProjectFolder.objects.none()
     serializer_class = ProjectFolderSerializer
-    filterset_class = ProjectFolderFilters
+    filterset_class = filtered_by(
+        project="project__slug", tenant="project__tenant__slug", volume="volume__name"
+    )
 
     def get_queryset(self) -> QuerySet[ProjectFolder]:
         return visible_folders(self.actor)

@@ -4,7 +4,6 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
-from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.request import Request
@@ -21,6 +20,7 @@ from federation.actions.logins import (
 )
 from federation.models.logins import LoginCredential
 from tenants.api.door import Door
+from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 
 
@@ -51,16 +51,12 @@ class LoginCredentialInput(Input):
     host = serializers.CharField(default="", allow_blank=True, help_text="Where members log in.")
 
 
-class LoginCredentialFilters(filters.FilterSet):
-    cluster = filters.CharFilter("cluster__name")
-
-
 class LoginCredentials(Door, mixins.ListModelMixin, GenericViewSet[LoginCredential]):
     """Staff only. With one, a cluster's login nodes fetch people's public keys."""
 
     queryset = LoginCredential.objects.none()
     serializer_class = LoginCredentialSerializer
-    filterset_class = LoginCredentialFilters
+    filterset_class = filtered_by(cluster="cluster__name")
 
     def get_queryset(self) -> QuerySet[LoginCredential]:
         return visible_login_credentials(self.actor)

@@ -11,6 +11,7 @@ from rest_framework.views import APIView
 
 from portal.hosts import HostRequest
 from tenants.actions.command_logins import VALID_SECONDS, begin_login, fetch_token
+from tenants.api.door import validated
 from tenants.api.inputs import Input
 from tenants.api.tokens import NewTokenSerializer
 from tenants.models import Tenant
@@ -27,9 +28,7 @@ class Public(APIView):
         return cast(HostRequest, self.request).tenant
 
     def body(self, serializer: type[Input]) -> Any:
-        given = serializer(data=self.request.data)
-        given.is_valid(raise_exception=True)
-        return given.validated_data
+        return validated(serializer(data=self.request.data))
 
 
 class LoginInput(Input):

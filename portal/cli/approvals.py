@@ -142,7 +142,7 @@ def approve(number: int, seen: str | None, yes: bool, as_json: bool, **fields: A
         if not yes:
             _show(row, as_json=False)
             click.confirm("Approve it?", abort=True)
-            client = Client()  # the server may have hung up meanwhile
+            client.hang_up()  # the server may have hung up meanwhile
         seen = row["effect"]["digest"]
     _show(client.post(f"approvals/{number}/approve/", {"seen": seen, **given(fields)}), as_json)
 

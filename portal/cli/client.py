@@ -98,11 +98,10 @@ class Client:
                     raise click.ClickException(f"Moorage at {self._url} did not answer: {error}") from None
                 time.sleep(0.3)
         if response.status == 429 and (pause := response.getheader("Retry-After", "")).isdecimal():
-            click.echo(
-                f"Note: too many requests. Waiting {min(int(pause), LONGEST_PAUSE_SECONDS)} s.", err=True
-            )
-            self._connection.close()
-            time.sleep(min(int(pause), LONGEST_PAUSE_SECONDS))
+            seconds = min(int(pause), LONGEST_PAUSE_SECONDS)
+            click.echo(f"Note: too many requests. Waiting {seconds} s.", err=True)
+            self.hang_up()
+            time.sleep(seconds)
             return self.open(method, path, query, body, key)
         if response.status == 401:
             raise Unwelcome(self._complaint(response))
@@ -123,7 +122,7 @@ class Client:
         except (OSError, http.client.HTTPException) as error:
             raise click.ClickException(f"The answer from {self._url} was cut short: {error}") from None
 
-    def call(self, method: str, path: str, body: object = None, *, key: str = "", **query: object) -> Any:
+    def call(self, method: str, path: str, /, body: object = None, *, key: str = "", **query: object) -> Any:
         data = b"".join(self.pieces(self.open(method, path, query, body, key)))
         try:
             return json.loads(data) if data else None
@@ -135,13 +134,13 @@ class Client:
     def hang_up(self) -> None:
         self._connection.close()
 
-    def get(self, path: str, **query: Any) -> Any:
+    def get(self, path: str, /, **query: Any) -> Any:
         return self.call("GET", path, **query)
 
     def post(self, path: str, body: object = None, **options: Any) -> Any:
         return self.call("POST", path, body, **options)
 
-    def all(self, path: str, **query: object) -> list[dict[str, Any]]:
+    def all(self, path: str, /, **query: object) -> list[dict[str, Any]]:
         """Every page's rows."""
         page = self.get(path, limit=1000, **query)
         rows = page["results"]

@@ -1,4 +1,3 @@
-import json
 import os
 import posixpath
 import secrets
@@ -9,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import parse_qsl, urlsplit
 
 import click
 
@@ -66,24 +64,13 @@ def quota(project: str, volume: str, gb: int | None, lift: bool, as_json: bool) 
     show_row(row, FOLDER_FIELDS, as_json)
 
 
-def _entries(query: dict[str, object]) -> list[dict[str, Any]]:
-    """Client.all would take this route's `path` for its own."""
-    client, rows, cursor = Client(), [], ""
-    while True:
-        response = client.open("GET", "files/", query | {"limit": 1000, "cursor": cursor})
-        page = json.loads(b"".join(client.pieces(response)))
-        rows += page["results"]
-        if not page["next"]:
-            return rows
-        cursor = dict(parse_qsl(urlsplit(page["next"]).query))["cursor"]
-
-
 @file.command("list")
 @click.argument("path", default="")
 @place_options
 def list_files(path: str, as_json: bool, **place: object) -> None:
     """What is in a folder."""
-    show_rows(_entries(place | {"path": _text(path)}), ("kind", "size", "modified_at", "name"), as_json)
+    rows = Client().all("files/", path=_text(path), **place)
+    show_rows(rows, ("kind", "size", "modified_at", "name"), as_json)
 
 
 @file.command()

@@ -37,11 +37,12 @@ def login(url: str | None, browser: bool, as_json: bool) -> None:
         time.sleep(begun["interval"])
         with suppress(Away):
             row = client.post("logins/token/", {"secret": begun["secret"]})
+    row["url"] = url
     try:
-        saved_login.save(row | {"url": url})
+        saved_login.save(row)
     except OSError as error:
         raise click.ClickException(f"The token can't be saved: {error}") from None
-    show_row({name: (row | {"url": url})[name] for name in SHOWN}, SHOWN, as_json)
+    show_row({name: row[name] for name in SHOWN}, SHOWN, as_json)
     if os.environ.get("MOORAGE_TOKEN"):
         click.echo("Note: MOORAGE_TOKEN is set, and is used instead until you unset it.", err=True)
 

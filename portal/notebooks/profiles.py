@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from scheduling.models.notebooks import NotebookProfile
 from scheduling.placement.fit import is_of_model
+from scheduling.placement.snapshot import Pool
 from scheduling.reading.fleet import Fleet
 from tenants.access import Actor
 from tenants.actions import audit
@@ -42,6 +43,10 @@ def find_profile(fleet: Fleet, name: str) -> NotebookProfile:
     raise Refused(f"There is no notebook profile {name[:60]!r}. The profiles are: {known}.", "profile")
 
 
+def pools_for(profile: NotebookProfile, fleet: Fleet) -> list[Pool]:
+    return [pool for pool in fleet.pools if not profile.gpu_model or is_of_model(pool, profile.gpu_model)]
+
+
 def _check(profile: NotebookProfile, fleet: Fleet) -> None:
     try:
         shlex.split(profile.command)
@@ -49,7 +54,7 @@ def _check(profile: NotebookProfile, fleet: Fleet) -> None:
         raise Refused(f"The command can't be split into words: {error}.", "command") from None
     if profile.gpu_model and not profile.gpus:
         raise Refused("A profile with no GPUs takes no GPU model.", "gpu_model")
-    pools = [pool for pool in fleet.pools if not profile.gpu_model or is_of_model(pool, profile.gpu_model)]
+    pools = pools_for(profile, fleet)
     if profile.gpu_model and not pools:
         raise Refused(f"No cluster has a GPU model {profile.gpu_model!r}.", "gpu_model")
     most = max((node.gpus for pool in pools for node in pool.nodes), default=profile.gpus)

@@ -11,11 +11,11 @@ from inference.runner.bundle import packed
 from inference.runner.notebook import Desk
 from inference.runner.plan import Plan
 from portal.notebooks import names
+from portal.notebooks.profiles import pools_for
 from scheduling.actions.submitting import Order
 from scheduling.keeping import Keeping
 from scheduling.models import Workload
 from scheduling.models.notebooks import Notebook, NotebookProfile
-from scheduling.placement.fit import is_of_model
 from scheduling.reading.fleet import Fleet
 from scheduling.submission import Submission
 from tenants.models import Project, User
@@ -39,7 +39,7 @@ def _cpus(profile: NotebookProfile, fleet: Fleet) -> int:
     """Its GPUs' share of a node, which brings the same share of the memory. More would count as more GPUs."""
     if not profile.gpus:
         return CPUS_WITHOUT_A_GPU
-    pools = [pool for pool in fleet.pools if not profile.gpu_model or is_of_model(pool, profile.gpu_model)]
+    pools = pools_for(profile, fleet)
     nodes = [node for pool in pools for node in pool.nodes if node.gpus >= profile.gpus]
     return max(1, min((node.cpus * profile.gpus // node.gpus for node in nodes), default=1))
 

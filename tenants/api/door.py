@@ -28,12 +28,12 @@ class Door(APIView):
         self._scope.enter_context(self.actor.scope())
 
     def body(self, serializer: type[S]) -> Any:
-        return _validated(serializer(data=self.request.data))
+        return validated(serializer(data=self.request.data))
 
     def query(self, serializer: type[S]) -> Any:
-        return _validated(serializer(data=self.request.query_params.dict()))
+        return validated(serializer(data=self.request.query_params.dict()))
 
 
-def _validated(serializer: BaseSerializer[Any]) -> Any:
+def validated(serializer: BaseSerializer[Any]) -> Any:
     serializer.is_valid(raise_exception=True)
     return serializer.validated_data
