@@ -1,3 +1,4 @@
+import hashlib
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -88,7 +89,11 @@ class User(AbstractBaseUser, PermissionsMixin):
         return self.email
 
     def get_session_auth_hash(self) -> str:
-        return f"{super().get_session_auth_hash()}{self.login_epoch or ''}"
+        """Always 64 characters, since a hub login stores it."""
+        plain = super().get_session_auth_hash()
+        if not self.login_epoch:
+            return plain
+        return hashlib.sha256(f"{plain}{self.login_epoch}".encode()).hexdigest()
 
     @property
     def is_staff(self) -> bool:

@@ -186,6 +186,13 @@ def test_a_code_works_once_briefly_for_its_own_state_and_only_the_hub_can_redeem
     )
 
 
+def test_someone_whose_logins_were_once_ended_can_sign_in_to_the_hub(world):
+    member = world.customer("acme").member
+    member.user.login_epoch = 1
+    member.user.save()
+    assert ask("redeem", code=code_for(signed_in(member)), state=STATE).status_code == 200
+
+
 @pytest.mark.parametrize("event", ["signs out", "changes password", "is made a viewer", "project expires"])
 def test_the_hub_is_told_at_once_when_someone_may_no_longer_use_their_notebook(world, event):
     acme = world.customer("acme")
