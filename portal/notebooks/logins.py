@@ -1,6 +1,5 @@
 """Signing a portal's member in to the hub: a short-lived code, which works once and for one browser."""
 
-import hashlib
 import re
 import secrets
 from collections.abc import Iterable
@@ -18,13 +17,14 @@ from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Forbidden, Refused
 from tenants.models import Membership, Tenant
+from tenants.sealing import digest_of
 
 CODE_LIFE = timedelta(seconds=60)
 STATE = re.compile(r"[\w-]{32,100}", re.ASCII)
 
 
 def _digest(code: str, state: str) -> str:
-    return hashlib.sha256(f"{state} {code}".encode(errors="replace")).hexdigest()
+    return digest_of(f"{state} {code}")
 
 
 def _session_lasts() -> Exists:
