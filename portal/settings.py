@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import django_stubs_ext
 import environ
@@ -34,6 +35,10 @@ LOST_SECONDS: int = env.int("LOST_SECONDS", 300)
 SLURM_TIMEOUT: int = env.int("SLURM_TIMEOUT", 60)
 PROVIDER_SECONDS: int = env.int("PROVIDER_SECONDS", 300)
 STORAGE_SECONDS: int = env.int("STORAGE_SECONDS", 900)
+BILLING_ZONE = ZoneInfo(env.str("BILLING_ZONE", "UTC"))
+INVOICE_PREFIX: str = env.str("INVOICE_PREFIX", "INV")
+CREDIT_NOTE_PREFIX: str = env.str("CREDIT_NOTE_PREFIX", "CN")
+SPENDING_SECONDS: int = env.int("SPENDING_SECONDS", 60)
 UNIX_UIDS: range = id_range("MOORAGE_UNIX_UIDS", env.str("UNIX_UIDS", ""))
 UNIX_GIDS: range = id_range("MOORAGE_UNIX_GIDS", env.str("UNIX_GIDS", ""))
 HUB_URL: str = env.str("HUB_URL", "").rstrip("/")
@@ -73,6 +78,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "guardian",
     "rest_framework",
+    "billing",
     "inference",
     "scheduling",
     "federation",
@@ -227,6 +233,7 @@ CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 3, "max_retries": 0}
 CELERY_IMPORTS = [
+    "billing.tasks",
     "inference.tasks",
     "portal.approvals.tasks",
     "portal.notebooks.tasks",

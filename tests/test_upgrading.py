@@ -17,7 +17,7 @@ def migrate(targets):
 
 
 def test_people_and_their_roles_survive(db, unscoped):
-    old = migrate([("inference", None), *RELEASED]).project_state(RELEASED).apps.get_model
+    old = migrate([("billing", None), ("inference", None), *RELEASED]).project_state(RELEASED).apps.get_model
     tenant = old("tenants.Tenant").objects.create(slug="acme", name="Acme")
     old("tenants.Brand").objects.create(tenant=tenant, color="#0b6e4f", logo=b"png")
     project = old("tenants.Project").objects.create(tenant=tenant, slug="main", name="Main")

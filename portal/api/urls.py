@@ -2,6 +2,8 @@ from django.urls import path
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
+from billing.api.urls import urlpatterns as billing_routes
+from billing.api.usage import UsageExport
 from federation.api.folders import ProjectFolders
 from federation.api.gpus import Catalogue, GpuModels
 from federation.api.links import Links
@@ -37,7 +39,6 @@ from tenants.api.rosters import MemberImport
 from tenants.api.ssh_keys import SshKeys
 from tenants.api.tenants import Tenants
 from tenants.api.tokens import Tokens
-from tenants.api.usage import UsageExport
 from tenants.api.webhooks import Deliveries, Webhooks
 
 app_name = "api"
@@ -97,5 +98,6 @@ urlpatterns = [
     path("uploads/", Uploads.as_view(), name="uploads"),
     path("uploads/<slug:upload>/", UploadPieces.as_view(), name="upload"),
     path("usage/", UsageExport.as_view(), name="usage"),
+    *billing_routes,
     *router.urls,
 ]

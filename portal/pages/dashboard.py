@@ -23,7 +23,7 @@ from scheduling.actions.quotas import visible_quotas
 from scheduling.models import Workload
 from scheduling.visibility import visible_workloads
 from tenants.access import Actor
-from tenants.billing.usage import visible_usage
+from tenants.ledger import visible_usage
 from tenants.standing import standing
 
 MOST_ACTIVE = 7

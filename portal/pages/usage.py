@@ -11,6 +11,7 @@ from django.utils.http import content_disposition_header
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from billing.exports.usage import export_response
 from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
 from portal.pages.forms import DATES, Form
@@ -18,9 +19,8 @@ from portal.pages.listing import Filter, Listing, Sort, listing
 from portal.pages.periods import Period, usual_periods
 from portal.pages.serving.spending import by_project, estimated_tokens, token_use, visible_spending
 from portal.pages.workloads import TIERS
-from tenants.billing.exports import export_response
-from tenants.billing.usage import totals_between, usage_between, usage_by_source, visible_usage
 from tenants.errors import Refused
+from tenants.ledger import totals_between, usage_between, usage_by_source, visible_usage
 from tenants.models import Meter, UsageRow
 from tenants.models.usage import OF_JOBS
 

@@ -23,7 +23,7 @@ from scheduling.models import Attempt, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
 from scheduling.submission import Submission
 from scheduling.visibility import find_workload, visible_workloads
-from tenants.billing.usage import visible_usage
+from tenants.ledger import visible_usage
 from tenants.models.usage import OF_JOBS
 from tenants.tiers import TIER_CHOICES
 

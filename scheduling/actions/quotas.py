@@ -21,8 +21,8 @@ from scheduling.signals import workloads_changed
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.tenants import announce
-from tenants.billing.usage import totals_between
 from tenants.errors import NotFound, Refused
+from tenants.ledger import totals_between
 from tenants.locks import lock_until_commit
 from tenants.models import Affiliation, Institution, Meter, Project, Tenant, UsageRow
 

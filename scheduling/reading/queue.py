@@ -20,7 +20,7 @@ from scheduling.reading.needs import Needs
 from scheduling.reading.owners import Owners
 from scheduling.reading.terms import tuning
 from scheduling.waits import FOR_QUOTA, FOR_TIER, WAITS
-from tenants.billing.usage import Seconds
+from tenants.ledger import Seconds
 from tenants.models import Project
 
 RECENTLY = timedelta(days=7)

@@ -1,6 +1,7 @@
 from tenants.models.approvals import Approval, ApprovalRule, TermNotice
 from tenants.models.audit import AuditEntry
-from tenants.models.contracts import Contract, Price, ReservedGpus
+from tenants.models.contracts import Contract, OtherPrice, Price, ReservedGpus, TermsVersion
+from tenants.models.halts import Halt
 from tenants.models.identities import ClaimedRole, ClaimRule, HeardNotice, Identity, Provider
 from tenants.models.institutions import Affiliation, Institution
 from tenants.models.invitations import Invitation
@@ -25,6 +26,7 @@ __all__ = [
     "ClaimedRole",
     "Contract",
     "Delivery",
+    "Halt",
     "HeardNotice",
     "Identity",
     "Institution",
@@ -32,6 +34,7 @@ __all__ = [
     "Letter",
     "Membership",
     "Meter",
+    "OtherPrice",
     "Price",
     "Project",
     "ProjectGrant",
@@ -42,6 +45,7 @@ __all__ = [
     "Tenant",
     "TenantGrant",
     "TermNotice",
+    "TermsVersion",
     "Token",
     "UsageRow",
     "User",

@@ -11,6 +11,11 @@ class Meter(models.TextChoices):
     CPU_SECONDS = "cpu_seconds", "CPU-seconds"
     WAIVED_GPU_SECONDS = "waived_gpu_seconds", "Waived GPU-seconds"
     WAIVED_CPU_SECONDS = "waived_cpu_seconds", "Waived CPU-seconds"
+    # Given back, out of what the first two meters still count in full, as Slurm does.
+    REFUNDED_GPU_SECONDS = "refunded_gpu_seconds", "Refunded GPU-seconds"
+    REFUNDED_CPU_SECONDS = "refunded_cpu_seconds", "Refunded CPU-seconds"
+    BOOKED_GPU_SECONDS = "booked_gpu_seconds", "Booked GPU-seconds"
+    STORAGE_GB_HOURS = "storage_gb_hours", "GB-hours of storage"
     INPUT_TOKENS = "input_tokens", "Input tokens"
     OUTPUT_TOKENS = "output_tokens", "Output tokens"
 
@@ -38,9 +43,10 @@ class UsageRow(models.Model):
     gpu_model = models.CharField("GPU model", max_length=60, blank=True)
     reservation = models.CharField(max_length=40, blank=True, help_text="The project's own, that it ran in.")
     model = models.CharField(
-        max_length=100, blank=True, db_default="", help_text="That read or wrote tokens."
+        max_length=100, blank=True, db_default="", help_text="That read or wrote tokens. Or storage's volume."
     )
     estimated = models.BooleanField(db_default=False, help_text="The engine never said what it used.")
+    dedicated = models.BooleanField(db_default=False, help_text="Of an endpoint that is the tenant's alone.")
     meter = models.CharField(max_length=30, choices=Meter)
     quantity = models.DecimalField(max_digits=24, decimal_places=6)
     start = models.DateTimeField()

@@ -7,6 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from billing.api.usage import UsageSerializer
 from inference.actions.budgets import override_budget
 from inference.actions.endpoints import create_model
 from inference.actions.keys import create_key
@@ -15,7 +16,6 @@ from inference.models import Endpoint
 from inference.reading.catalogue import may_manage
 from tenants.actions.members import set_role
 from tenants.actions.projects import create_project
-from tenants.api.usage import UsageSerializer
 from tests.support.calls import add_replica, book_call
 from tests.support.configs import LLAMA_405B, SMOLLM2
 from tests.support.pages import body

@@ -29,7 +29,7 @@ from inference.models import Call, Endpoint, Key, Spending
 from inference.windows import Per
 from portal.sandbox.redis import Redis
 from tenants.actions.tenants import suspend_tenant
-from tenants.billing.usage import usage_between
+from tenants.ledger import usage_between
 from tenants.models import Project, UsageRow
 from tests.support import stack
 from tests.support.engine import running_engine

@@ -205,7 +205,13 @@ def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
 def test_the_sidebar_has_every_model_and_all_are_moorages_own(staff):
     page = staff.get("/admin/").text
     assert [model for model in MODELS if f'href="{list_url(model)}"' not in page] == []
-    assert {model._meta.app_label for model in MODELS} <= {"tenants", "federation", "scheduling", "inference"}
+    assert {model._meta.app_label for model in MODELS} <= {
+        "tenants",
+        "federation",
+        "scheduling",
+        "inference",
+        "billing",
+    }
 
 
 def test_every_link_on_a_tenants_and_a_clusters_page_opens(world, staff):

@@ -2,12 +2,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from billing.exports.usage import as_csv
 from tenants.actions.institutions import affiliate, create_institution, disaffiliate
 from tenants.actions.tenants import close_tenant
 from tenants.admin.cells import list_url
-from tenants.billing.exports import as_csv
-from tenants.billing.usage import usage_between
 from tenants.errors import Conflict, Forbidden, NotFound
+from tenants.ledger import usage_between
 from tenants.models import Affiliation, ChangeRequest, Institution, UsageRow
 
 

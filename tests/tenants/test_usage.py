@@ -9,7 +9,7 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tenants.billing.usage import usage_between
+from tenants.ledger import usage_between
 from tenants.models import UsageRow
 
 NOON = datetime(2030, 6, 1, 12, tzinfo=UTC)

@@ -14,7 +14,7 @@ from inference.models import Spending
 from inference.windows import MILLI
 from portal.pages.periods import DAY, Period
 from tenants.access import Actor
-from tenants.billing.usage import visible_usage
+from tenants.ledger import visible_usage
 
 COLOURS = 5  # the models after these share one
 SUMS = [Sum(name) for name in ("calls", "input_tokens", "output_tokens", "milliunits")]

@@ -10,7 +10,7 @@ from scheduling.actions.stopping import cancel_workload
 from scheduling.models import Run, Workload
 from scheduling.site.matching import match_jobs
 from scheduling.site.metering import record_runs
-from tenants.billing.usage import usage_between
+from tenants.ledger import usage_between
 from tenants.models import UsageRow
 from tests.support.world import FAR_OFF, LONG_AGO
 

@@ -6,10 +6,10 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 
+from billing.exports.usage import export_response
 from tenants.api.door import Door
 from tenants.api.inputs import Input, Moment
-from tenants.billing.exports import export_response
-from tenants.billing.usage import usage_between, visible_usage
+from tenants.ledger import usage_between, visible_usage
 from tenants.models import Meter
 
 

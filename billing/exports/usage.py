@@ -11,7 +11,7 @@ from itertools import islice
 from asgiref.sync import sync_to_async
 from django.http import StreamingHttpResponse
 
-from tenants.billing.usage import COLUMNS, Usage
+from tenants.ledger import COLUMNS, Usage
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 ROWS_A_PIECE = 1000

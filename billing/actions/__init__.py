@@ -1,0 +1,1 @@
+"""Each state change is one named, transactional function here."""

@@ -1,0 +1,1 @@
+"""Imported accounting, and the ledger's checks against Slurm."""

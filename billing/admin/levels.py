@@ -1,0 +1,1 @@
+"""Service levels, and the events that they are measured from."""

@@ -1,0 +1,1 @@
+"""What staff's reports keep."""

@@ -1,0 +1,1 @@
+"""REST endpoints. They call actions, and hold no rules of their own."""

@@ -1,0 +1,5 @@
+"""What staff's reports keep."""
+
+from django.urls import URLPattern, URLResolver
+
+urlpatterns: list[URLPattern | URLResolver] = []

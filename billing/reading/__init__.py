@@ -1,0 +1,1 @@
+"""Reading rows into the frozen values that rating takes. Nothing here writes."""

@@ -1,1 +1,0 @@
-"""The usage ledger and its exports."""
