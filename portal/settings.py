@@ -265,6 +265,11 @@ CELERY_BEAT_SCHEDULE = {
         ("terms", "approvals.tick", 5),
     )
 }
+CELERY_BEAT_SCHEDULE["spending"] = {
+    "task": "billing.count_spending",
+    "schedule": SPENDING_SECONDS,
+    "options": {"queue": "control", "expires": 2 * SPENDING_SECONDS},
+}
 
 LOGGING = {
     "version": 1,

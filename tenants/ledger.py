@@ -59,13 +59,13 @@ def visible_usage(actor: Actor) -> QuerySet[UsageRow]:
     return rows.filter(project__in=list(actor.projects().values_list("slug", flat=True)))
 
 
-def _within(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> QuerySet[UsageRow]:
+def within(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> QuerySet[UsageRow]:
     if start >= end:
         raise Refused("The period is empty: its start must come before its end.")
     return rows.filter(Q(end__gt=start) | Q(start__gte=start), start__lt=end)
 
 
-def _share(start: datetime, end: datetime) -> Expression:
+def share_of(start: datetime, end: datetime) -> Expression:
     """The part of a row's quantity that falls within the period."""
     inside = Seconds(Least("end", Value(end)), Greatest("start", Value(start)))
     return Case(
@@ -81,10 +81,10 @@ def usage_between(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> I
 
 def usage_by_source(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> Iterator[tuple[str, Usage]]:
     runs = (
-        _within(rows, start, end)
+        within(rows, start, end)
         .values("source", "tenant__slug", *DIMENSIONS)
         .annotate(
-            total=Sum(_share(start, end)),
+            total=Sum(share_of(start, end)),
             first=Min("start"),
             last=Coalesce(Min("start", filter=Q(retraction=True)), Max("end")),
         )
@@ -110,5 +110,5 @@ def totals_between(
     rows: QuerySet[UsageRow], start: datetime, end: datetime, *by: str
 ) -> dict[tuple[str, ...], Decimal]:
     """Sums for the period, keyed by the values of the fields named in `by`."""
-    sums = _within(rows, start, end).values(*by).annotate(total=Sum(_share(start, end))).order_by(*by)
+    sums = within(rows, start, end).values(*by).annotate(total=Sum(share_of(start, end))).order_by(*by)
     return {tuple(row[name] for name in by): row["total"].quantize(PRECISION) for row in sums}

@@ -1,11 +1,11 @@
 """Whether a tenant, or one of its projects, may start new work, and on what terms."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from tenants.models import Contract, Project, Tenant
+from tenants.models import Contract, Halt, Project, Tenant
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,13 +14,26 @@ class Standing:
     burst: int
     priority: int
     term_over: bool = False  # of one project
+    halts: Mapping[int | None, str] = field(default_factory=dict)  # by project, and under None its own
 
     def of_project(self, project: Project, now: datetime) -> "Standing":
-        return replace(self, term_over=True) if project.expired_by(now) else self
+        if not (self.halts or project.expired_by(now)):
+            return self
+        halt = self.halted_because or self.halts.get(project.pk, "")
+        return replace(self, term_over=project.expired_by(now), halts={None: halt})
+
+    @property
+    def halted_because(self) -> str:
+        """It has spent what it may. That stops nothing that runs, and locks nobody out of a login node."""
+        return self.halts.get(None, "")
 
     @property
     def closed_because(self) -> str:
         """Why no work may start, or nothing if it may."""
+        return self.barred_because or self.halted_because
+
+    @property
+    def barred_because(self) -> str:
         return {
             "suspended": "The tenant is suspended, so no new work starts.",
             "offboarded": "The tenant has been offboarded.",
@@ -34,7 +47,11 @@ def standings(tenants: Iterable[Tenant], now: datetime) -> dict[int, Standing]:
     in_force = defaultdict(list)
     for contract in Contract.objects.filter(tenant__in=tenants, starts__lte=now, ends__gt=now):
         in_force[contract.tenant_id].append(contract)
-    return {tenant.pk: _standing(tenant, in_force[tenant.pk]) for tenant in tenants}
+    found = {tenant.pk: _standing(tenant, in_force[tenant.pk]) for tenant in tenants}
+    halts = Halt.objects.filter(tenant__in=tenants, until__gt=now)
+    for pk, project, reason in halts.values_list("tenant", "project", "reason"):
+        found[pk] = replace(found[pk], halts={**found[pk].halts, project: reason})
+    return found
 
 
 def standing(tenant: Tenant, now: datetime) -> Standing:

@@ -1,5 +1,5 @@
 """The staff's pages for money."""
 
-from billing.admin import exports, history, levels, reports
+from billing.admin import allowances, exports, history, invoices, levels, parties, reports
 
-__all__ = ["exports", "history", "levels", "reports"]
+__all__ = ["allowances", "exports", "history", "invoices", "levels", "parties", "reports"]

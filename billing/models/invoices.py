@@ -92,6 +92,10 @@ class Invoice(models.Model):
         """Also a month whose corrections come to more than its charges."""
         return self.total < 0
 
+    @property
+    def title(self) -> str:
+        return "Credit note" if self.is_credit_note else "Invoice"
+
 
 class Line(models.Model):
     invoice = models.ForeignKey(Invoice, models.CASCADE, related_name="lines")

@@ -28,7 +28,8 @@ class Seller(models.Model):
     color = models.CharField(
         "colour",
         max_length=7,
-        default="#1f5eff",
+        blank=True,
+        help_text="Such as #0b6e4f. Empty uses each tenant's own.",
         validators=[RegexValidator(r"\A#[0-9a-f]{6}\Z", 'Use six hex digits, such as "#0b6e4f".')],
     )
     logo = models.BinaryField(default=b"", blank=True)

@@ -8,28 +8,8 @@ from babel.numbers import get_currency_precision
 
 QUANTITY_PLACES = 6
 # Babel has the places that shops use, which for these are fewer than ISO 4217's.
-_ISO_PLACES = {"IQD": 3} | dict.fromkeys(
-    [
-        "AFN",
-        "ALL",
-        "COP",
-        "HUF",
-        "IDR",
-        "IRR",
-        "KPW",
-        "LAK",
-        "LBP",
-        "MGA",
-        "MMK",
-        "PKR",
-        "RSD",
-        "SLL",
-        "SOS",
-        "SYP",
-        "YER",
-    ],
-    2,
-)
+_HUNDREDTHS = "AFN ALL COP HUF IDR IRR KPW LAK LBP MGA MMK PKR RSD SLL SOS SYP YER"
+_ISO_PLACES = {"IQD": 3} | dict.fromkeys(_HUNDREDTHS.split(), 2)
 
 
 @cache

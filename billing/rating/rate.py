@@ -36,7 +36,7 @@ def spread(usage: Iterable[Metered], stretches: Sequence[Period]) -> list[dict[U
 
 def _sameness(charge: Charge) -> tuple[object, ...]:
     return (
-        *(charge.kind, charge.contract, charge.subject, charge.description),
+        *(charge.kind, charge.contract, charge.currency, charge.subject, charge.description),
         *(charge.use, charge.unit_price, charge.unpriced),
     )
 

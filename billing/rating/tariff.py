@@ -87,7 +87,7 @@ class Tariff:
             kind=rule.kind,
             period=self.window,
             contract=payer.id,
-            currency=payer.currency,
+            currency=payer.currency_at(self.window.start),
             subject=subject,
             description=words if part == 1 else f"{words}, as {part} of a GPU",
             quantity=quantity * part,

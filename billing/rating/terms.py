@@ -27,6 +27,7 @@ class Version:
 
     since: datetime
     term: Period
+    currency: str
     reserved: Mapping[str, int] = field(default_factory=dict)
     prices: Mapping[Priced, Sequence[Quote]] = field(default_factory=dict)
 
@@ -35,7 +36,6 @@ class Version:
 class Agreement:
     id: int
     reference: str
-    currency: str
     ends: datetime  # as it stands now, since a contract can be ended after the fact
     versions: Sequence[Version]  # oldest first. The first holds from the start of time
 
@@ -45,6 +45,9 @@ class Agreement:
     def term_at(self, moment: datetime) -> Period:
         term = self._made_by(moment)[-1].term
         return Period(term.start, max(term.start, min(term.end, self.ends)))
+
+    def currency_at(self, moment: datetime) -> str:
+        return self._made_by(moment)[-1].currency
 
     def reserved_at(self, moment: datetime) -> Mapping[str, int]:
         return self._made_by(moment)[-1].reserved if moment in self.term_at(moment) else {}
@@ -59,7 +62,7 @@ class Agreement:
             if quote.effective is None
         }
         for version in self.versions[len(made) - 1 :]:
-            for priced, quotes in version.prices.items():
+            for priced, quotes in version.prices.items() if version.currency == made[-1].currency else ():
                 if dated := [
                     (q.effective, q.amount) for q in quotes if q.effective and q.effective <= moment
                 ]:

@@ -21,7 +21,7 @@ def _version(row: TermsVersion) -> Version:
         prices[Priced(item, name)].append(
             Quote(Fraction(amount), effective and datetime.fromisoformat(effective))
         )
-    return Version(row.since, Period(row.starts, row.ends), row.reserved, dict(prices))
+    return Version(row.since, Period(row.starts, row.ends), row.currency, row.reserved, dict(prices))
 
 
 def agreements_of(tenants: Iterable[Tenant]) -> dict[int, list[Agreement]]:
@@ -29,9 +29,7 @@ def agreements_of(tenants: Iterable[Tenant]) -> dict[int, list[Agreement]]:
     found: dict[int, list[Agreement]] = {tenant.pk: [] for tenant in tenants}
     for contract in Contract.objects.filter(tenant__in=found).prefetch_related("versions"):
         versions = [_version(row) for row in contract.versions.all()]
-        found[contract.tenant_id].append(
-            Agreement(contract.pk, contract.reference, contract.currency, contract.ends, versions)
-        )
+        found[contract.tenant_id].append(Agreement(contract.pk, contract.reference, contract.ends, versions))
     return found
 
 

@@ -20,7 +20,7 @@ SUMS = """
         WITH ORDINALITY AS w(tenant, since, until, n)
         ON u.tenant_id = w.tenant AND u.start < w.until AND (u."end" > w.since OR u.start >= w.since)
     WHERE u."end" >= %(since)s AND u.start < %(until)s AND u.id <= %(through)s
-        AND u.tenant_id = ANY(%(wanted)s::bigint[])
+        AND u.tenant_id = ANY(%(wanted)s::bigint[]){only}
     GROUP BY {grouped}
 """
 EVERYTHING = 2**63 - 1
@@ -28,7 +28,11 @@ ALSO = ("user", "institution", "cluster", "workload")
 
 
 def summed_by(
-    windows: Mapping[int, Sequence[Period]], also: Sequence[str], through: int | None = None
+    windows: Mapping[int, Sequence[Period]],
+    also: Sequence[str],
+    through: int | None = None,
+    *,
+    tokens: bool = True,
 ) -> dict[tuple[int, tuple[str, ...]], list[Metered]]:
     """For each tenant's windows, by its id and the values of the columns in `also`. It heeds no scope."""
     assert set(also) <= set(ALSO)
@@ -46,6 +50,7 @@ def summed_by(
     given |= {"since": min(starts), "until": max(ends), "through": EVERYTHING if through is None else through}
     width = 1 + len(Use._fields)
     columns = {
+        "only": "" if tokens else " AND NOT (u.meter IN ('input_tokens', 'output_tokens'))",
         "also": "".join(f', u."{name}"' for name in also),
         "grouped": ", ".join(map(str, range(1, width + len(also) + 1))),
     }

@@ -61,7 +61,7 @@ def open_projects(user: User) -> list[Project]:
     roles = Membership.objects.filter(user=user, user__is_active=True, role__in=SUBMITTING_ROLES)
     projects = list(Project.objects.filter(pk__in=roles.values("project")).select_related("tenant"))
     standing = standings({project.tenant for project in projects}, timezone.now())
-    return [p for p in projects if not p.expired and not standing[p.tenant_id].closed_because]
+    return [p for p in projects if not p.expired and not standing[p.tenant_id].barred_because]
 
 
 @scopes_disabled()

@@ -34,7 +34,8 @@ SUPERSEDED = """
 BOOK = """
     WITH changed AS ({}),
     calls AS (
-        SELECT c.*, p.tenant_id, p.slug, u.email, k.workload_id, i.slug AS institution, e.name AS model
+        SELECT c.*, p.tenant_id, p.slug, u.email, k.workload_id, i.slug AS institution, e.name AS model,
+            e.project_id IS NOT NULL AND e.url = '' AS dedicated
         FROM changed c
         JOIN inference_key k ON k.id = c.key_id
         JOIN inference_endpoint e ON e.id = c.endpoint_id
@@ -46,11 +47,11 @@ BOOK = """
     ledger AS (
         INSERT INTO tenants_usagerow (
             key, source, tenant_id, project, "user", institution, workload, cluster, tier, gpu_model,
-            reservation, model, estimated, meter, quantity, start, "end", retraction, recorded_at
+            reservation, model, estimated, dedicated, meter, quantity, start, "end", retraction, recorded_at
         )
         SELECT 'call:' || id || ':' || meter || suffix, 'call:' || id, tenant_id, slug, email,
             coalesce(institution, ''), coalesce(workload_id, ''), '', '', '', '', model, estimated,
-            meter, sign * tokens, started_at, started_at, false, now()
+            dedicated, meter, sign * tokens, started_at, started_at, false, now()
         FROM calls,
             LATERAL (VALUES ('input_tokens', input_tokens), ('output_tokens', output_tokens)) m(meter, tokens)
         WHERE tokens > 0

@@ -61,7 +61,9 @@ def _scale() -> None:
         _remember(serving.endpoints[pk], memory)
     troubled = set()
     for decision in outcome.decisions:
-        if decision.step == Step.START and decision.endpoint in troubled:
+        if decision.step == Step.START and (
+            decision.endpoint in troubled or serving.halted(serving.endpoints[decision.endpoint])
+        ):
             continue
         try:
             _carry_out(decision, serving)

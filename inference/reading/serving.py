@@ -100,12 +100,16 @@ class Serving:
         if endpoint.retired_at or endpoint.url:
             return RETIRED if endpoint.retired_at else "It is served from a URL now."
         project = endpoint.project or self.house
-        if project and (why := self._owners.standing(project.pk).closed_because):
+        if project and (why := self._owners.standing(project.pk).barred_because):
             return why
         if endpoint.private and not may_run(endpoint):
             left = f"It runs as {endpoint.user}, who may no longer submit to the project."
             return f"{left} An admin of the project takes it over by saving its settings."
         return ""
+
+    def halted(self, endpoint: Endpoint) -> str:
+        """Why it keeps the replicas that it has, but gets no more."""
+        return self._owners.standing(endpoint.project_id).halted_because if endpoint.project_id else ""
 
     def _gone(self, replica: Replica, attempt: Attempt | None) -> str:
         if attempt and (attempt.reason == BEING_PREEMPTED or attempt.evicted):

@@ -14,6 +14,15 @@ GROUPS = {
         ("Requests", "inbox", "admin:tenants_approval_changelist"),
         ("Approval rules", "rule", "admin:tenants_approvalrule_changelist"),
     ],
+    "Invoicing": [
+        ("Invoices", "request_quote", "admin:billing_invoice_changelist"),
+        ("Adjustments", "exposure", "admin:billing_adjustment_changelist"),
+        ("Prepaid credit", "account_balance_wallet", "admin:billing_prepayment_changelist"),
+        ("Grants", "redeem", "admin:billing_grant_changelist"),
+        ("Spending caps", "money_off", "admin:billing_spendingcap_changelist"),
+        ("Tenants' details", "contact_mail", "admin:billing_buyer_changelist"),
+        ("Operator's details", "storefront", "admin:billing_seller_changelist"),
+    ],
     "People": [
         ("Users", "person", "admin:tenants_user_changelist"),
         ("Memberships", "group", "admin:tenants_membership_changelist"),

@@ -10,7 +10,7 @@ from django.utils import timezone
 from portal.pages.door import PageRequest, page
 from portal.pages.gauges import stand_ins
 from scheduling.reading.terms import tier_times
-from tenants.models import Contract, Price
+from tenants.models import Contract, OtherPrice, Price
 from tenants.standing import standing
 from tenants.tiers import Tier
 
@@ -25,6 +25,8 @@ class Sheet:
     prices: list[
         tuple[str, list[Decimal | None]]
     ]  # a model, or nothing for the others; a price for each tier
+    others: list[OtherPrice]  # in force, or still to come
+    coming: list[Price]
 
 
 def _sheet(contract: Contract, now: datetime) -> Sheet:
@@ -38,19 +40,34 @@ def _sheet(contract: Contract, now: datetime) -> Sheet:
         for model, count in gpus.items()
     ]
     prices: dict[str, dict[str, Decimal]] = defaultdict(dict)
-    for price in contract.prices.all():
+    moment = min(max(now, contract.starts), contract.ends)
+    coming = [price for price in contract.prices.all() if price.effective and price.effective > moment]
+    others = {
+        (price.item, price.name, max(price.effective or moment, moment)): price
+        for price in contract.other_prices.all()
+    }
+    for price in (price for price in contract.prices.all() if price not in coming):
         prices["" if price.gpu_model == Price.OTHER_MODELS else price.gpu_model][price.tier] = (
             price.per_gpu_hour
         )
     models = sorted(prices, key=lambda model: (not model, model))
-    return Sheet(contract, phase, reserved, [(m, [prices[m].get(tier) for tier in Tier]) for m in models])
+    return Sheet(
+        contract,
+        phase,
+        reserved,
+        [(m, [prices[m].get(tier) for tier in Tier]) for m in models],
+        list(others.values()),
+        coming,
+    )
 
 
 @page("GET")
 def index(request: PageRequest) -> HttpResponse:
     request.actor.require("view_billing", request.tenant)
     now = timezone.now()
-    contracts = Contract.objects.prefetch_related("reserved", "prices", "commitments__cluster")
+    contracts = Contract.objects.prefetch_related(
+        "reserved", "prices", "other_prices", "commitments__cluster"
+    )
     context = {
         "sheets": sorted(
             (_sheet(contract, now) for contract in contracts), key=lambda s: PHASES.index(s.phase)

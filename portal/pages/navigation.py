@@ -20,6 +20,7 @@ SECTIONS = (
     (ACCOUNT, "ssh-keys", _("SSH keys"), ""),
     (ACCOUNT, "tokens", _("API tokens"), ""),
     (TENANT, "members", _("People"), "manage_tenant"),
+    (TENANT, "billing", _("Billing"), "view_billing"),
     (TENANT, "contract", _("Contract"), "view_billing"),
     (TENANT, "providers", _("Sign-in providers"), "manage_tenant"),
     (TENANT, "webhooks", _("Webhooks"), "manage_tenant"),

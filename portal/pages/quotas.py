@@ -13,6 +13,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from portal.pages.asking import asking_for
+from portal.pages.billing.gauges import grant_gauges
 from portal.pages.door import PageRequest, page
 from portal.pages.listing import Filter, Sort, listing
 from scheduling.actions.quotas import WARN_AT, visible_quotas
@@ -101,6 +102,7 @@ def index(request: PageRequest) -> HttpResponse:
     ]
     context = {
         "page": listing(request, gauges, search=SEARCHED, filters=[KINDS], sorts=SORTS, size=24),
+        "gauges": grant_gauges(request.actor),
         "may_ask": asking_for(request.actor),
     }
     return render(request, f"pages/quotas/{'list' if request.htmx else 'index'}.html", context)

@@ -73,6 +73,7 @@ urlpatterns = [
     path("webhooks/", webhooks.index, name="webhooks"),
     path("webhooks/<int:webhook_id>/", webhooks.detail, name="webhook"),
     path("", include("portal.pages.approvals.urls")),
+    path("", include("portal.pages.billing.urls")),
     path("", include("portal.pages.files.urls")),
     path("", include("portal.pages.notebooks.urls")),
 ]

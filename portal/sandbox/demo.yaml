@@ -7,6 +7,7 @@ tenants:
   - slug: aurora
     name: Aurora Labs
     brand: {color: "#4f46e5"}
+    billing: {name: Aurora Labs GmbH, tax_percent: 19}
     members:
       owner@aurora.example: owner
       billing@aurora.example: billing
@@ -21,6 +22,13 @@ tenants:
         prices:
           h100: {guaranteed: "2.10", flexible: "2.80", reclaimable: "0.95"}
           default: {guaranteed: "0.90", flexible: "1.25", reclaimable: "0.45"}
+        other_prices:
+          input_tokens: "0.10"
+          output_tokens: "0.40"
+          cpu: "0.03"
+          storage: "0.02"
+          fee: {Managed service: "750"}
+        purchase_order: PO-2025-114
     projects:
       - slug: imaging
         name: Imaging

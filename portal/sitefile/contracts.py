@@ -1,17 +1,19 @@
 """A contract's entry in a site file."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from portal.sitefile.applied import Applied
-from portal.sitefile.document import Value
+from portal.sitefile.document import Fields, Value, listed, text_of
 from scheduling.actions.contracts import amend_contract, sign_contract
 from tenants.access import Actor
-from tenants.actions.contracts import Rate, Reserve, Terms
+from tenants.actions.contracts import OtherRate, Rate, Reserve, Terms
 from tenants.errors import Conflict, validate_fields
-from tenants.models import Contract, Price, Tenant
+from tenants.models import Contract, OtherPrice, Price, Tenant
 from tenants.tiers import Tier
 
 Unsigned = tuple[Value, Tenant, Terms]
+PRICE_KEYS = ("prices", "other_prices")
 
 
 def _model(value: Value) -> str:
@@ -28,17 +30,32 @@ def _reserved(section: Value) -> Iterator[Reserve]:
         )
 
 
-def _prices(section: Value) -> Iterator[Rate]:
-    for value in section.entries().values():
-        yield from (
-            Rate(_model(value), tier, price.amount()) for tier, price in value.fields((), tuple(Tier)).items()
-        )
+def _prices(fields: Fields, effective: datetime | None) -> Iterator[Rate]:
+    for value in fields["prices"].entries().values() if "prices" in fields else ():
+        for tier, price in value.fields((), tuple(Tier)).items():
+            yield Rate(_model(value), tier, price.amount(), effective)
+
+
+def _other_prices(fields: Fields, effective: datetime | None) -> Iterator[OtherRate]:
+    items = fields["other_prices"].fields((), OtherPrice.Item.values) if "other_prices" in fields else {}
+    for item, value in items.items():
+        for name, price in (value.entries() if value.is_mapping else {Price.OTHER_MODELS: value}).items():
+            of_gpus = value.is_mapping and item in (OtherPrice.Item.RESERVATION, OtherPrice.Item.ENDPOINT)
+            yield OtherRate(item, _model(price) if of_gpus else name, price.amount(), effective)
+
+
+def _price_lists(fields: Fields) -> Iterator[tuple[Fields, datetime | None]]:
+    yield fields, None
+    for change in listed(fields, "price_changes", "effective"):
+        keys = change.fields(("effective",), PRICE_KEYS)
+        yield keys, keys["effective"].moment()
 
 
 def read_terms(entry: Value) -> Terms:
     """The entry is the whole of the terms: what it leaves out takes its default."""
     fields = entry.fields(
-        ("reference", "starts", "ends", "currency"), ("reserved", "burst", "priority", "prices")
+        ("reference", "starts", "ends", "currency"),
+        ("reserved", "burst", "priority", "purchase_order", "price_changes", *PRICE_KEYS),
     )
     return Terms(
         reference=fields["reference"].text(),
@@ -46,7 +63,9 @@ def read_terms(entry: Value) -> Terms:
         ends=fields["ends"].moment(),
         currency=fields["currency"].text().upper(),
         reserved=tuple(_reserved(fields["reserved"])) if "reserved" in fields else (),
-        prices=tuple(_prices(fields["prices"])) if "prices" in fields else (),
+        prices=tuple(rate for prices in _price_lists(fields) for rate in _prices(*prices)),
+        other_prices=tuple(rate for prices in _price_lists(fields) for rate in _other_prices(*prices)),
+        purchase_order=text_of(fields, "purchase_order") or "",
         **{name: fields[name].count() for name in ("burst", "priority") if name in fields},
     )
 

@@ -4,10 +4,11 @@ import base64
 import binascii
 from collections.abc import Mapping
 
+from billing.actions.parties import set_buyer
 from portal.sitefile.applied import Applied
 from portal.sitefile.budgets import apply_budgets
 from portal.sitefile.contracts import Unsigned, read_terms
-from portal.sitefile.document import Fields, Value, listed, text_of
+from portal.sitefile.document import Fields, Readers, Value, listed, read_given, text_of
 from portal.sitefile.people import apply_institutions, apply_members
 from portal.sitefile.providers import apply_providers
 from portal.sitefile.quotas import apply_quotas
@@ -20,6 +21,7 @@ from tenants.models import Project, Tenant
 TENANT_KEYS = (
     "name",
     "brand",
+    "billing",
     "regions",
     "members",
     "institutions",
@@ -28,6 +30,11 @@ TENANT_KEYS = (
     "quotas",
     "providers",
 )
+BILLING: Readers = {
+    **dict.fromkeys(("name", "address", "tax_id", "tax_note"), Value.text),
+    "tax_percent": Value.factor,
+    "payment_days": Value.count,
+}
 PROJECT_KEYS = ("name", "description", "regions", "members", "quotas", "token_budgets")
 
 
@@ -55,6 +62,10 @@ def apply_tenant(actor: Actor, item: Value, applied: Applied) -> list[Unsigned]:
         with fields["brand"].blamed():
             changed = update_tenant(actor, tenant, color=text_of(brand, "color"), logo=logo)
         applied.updated(f"the brand of {slug}", changed)
+    if "billing" in fields:
+        with fields["billing"].blamed():
+            changed = set_buyer(actor, tenant, **read_given(fields["billing"].fields((), BILLING), BILLING))
+        applied.updated(f"the billing details of {slug}", changed)
     apply_members(actor, fields, tenant, applied)
     apply_institutions(actor, fields, tenant, applied)
     apply_quotas(actor, fields, tenant, applied)

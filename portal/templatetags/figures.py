@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
+from fractions import Fraction
 
 from django import template
 from django.utils import timezone
@@ -9,6 +10,7 @@ from django.utils.formats import date_format, get_format
 from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_noop
 
+from billing.rating.money import spelled
 from scheduling.models import Attempt, Workload
 
 register = template.Library()
@@ -66,6 +68,11 @@ def price(amount: Decimal | None) -> str:
     if amount is None:
         return NOTHING
     return _local(f"{amount:,.2f}") if amount == round(amount, 2) else exact(amount)
+
+
+@register.filter
+def money(amount: Decimal | Fraction, currency: str) -> str:
+    return _local(spelled(amount, currency))
 
 
 @register.filter

@@ -27,6 +27,13 @@ WORDS = (
     *(gettext_noop("Day"), gettext_noop("Week"), gettext_noop("Month")),
     *(gettext_noop("Quarter"), gettext_noop("Year"), gettext_noop("In force")),
     *(gettext_noop("Upcoming"), gettext_noop("Sent straight to Slurm")),
+    *(gettext_noop("Reservation, a GPU-hour"), gettext_noop("Dedicated endpoint, a GPU-hour")),
+    *(gettext_noop("Input, a million tokens"), gettext_noop("Output, a million tokens")),
+    *(
+        gettext_noop("CPU time, a CPU-hour"),
+        gettext_noop("Storage, a GB-month"),
+        gettext_noop("Fee, a month"),
+    ),
 )
 
 

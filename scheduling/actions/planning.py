@@ -106,6 +106,8 @@ class Planner:
     def _check_terms(self, row: Reservation, place: Place) -> None:
         if closed := next(filter(None, (term.closed_because for term in self._standings(row))), ""):
             raise Conflict(f"It can't be booked for that time. {closed}")
+        if halted := self._owners.standing(row.project_id).halted_because:
+            raise Conflict(f"It can't be booked now. {halted}")
         if row.project.expires_at and row.project.expires_at < row.ends:
             raise Conflict("The project's term ends before that does. Renew the project first.", "ends")
         for limit in self._owners.of(row.project_id, None).limits:

@@ -15,10 +15,11 @@ from scheduling.admin.moments import MomentField
 from scheduling.models import Commitment
 from scheduling.reading.terms import commitments_in_force
 from tenants.access import Actor
-from tenants.actions.contracts import OWN_FIELDS, Rate, Reserve, Terms, terms_of
+from tenants.actions.contracts import OWN_FIELDS, OtherRate, Rate, Reserve, Terms, terms_of
 from tenants.admin.base import ActionAdmin, ActionForm
 from tenants.admin.cells import NOTHING, badge, table, time_column, when
-from tenants.models import Contract, Price, ReservedGpus
+from tenants.models import Contract, OtherPrice, Price, ReservedGpus
+from tenants.models.contracts import EFFECTIVE
 
 
 class ContractForm(ActionForm):
@@ -50,9 +51,21 @@ class ReservedInline(LineInline):
         return 0 if obj else 1
 
 
+class PriceForm(ActionForm):
+    effective = MomentField(EFFECTIVE, required=False)
+
+
+class OtherPriceInline(LineInline):
+    model = OtherPrice
+    form = PriceForm
+    fields = ["item", "name", "amount", "effective"]
+    extra = 0
+
+
 class PriceInline(LineInline):
     model = Price
-    fields = ["gpu_model", "tier", "per_gpu_hour"]
+    form = PriceForm
+    fields = ["gpu_model", "tier", "per_gpu_hour", "effective"]
 
     def get_extra(self, request: HttpRequest, obj: Contract | None = None, **kwargs: Any) -> int:
         return 0 if obj else 3
@@ -64,8 +77,12 @@ def _kept(formset: Any, line: type[Any]) -> tuple[Any, ...]:
 
 
 def _lines(formsets: Sequence[Any]) -> dict[str, Any]:
-    reserved, prices = formsets
-    return {"reserved": _kept(reserved, Reserve), "prices": _kept(prices, Rate)}
+    reserved, prices, others = formsets
+    return {
+        "reserved": _kept(reserved, Reserve),
+        "prices": _kept(prices, Rate),
+        "other_prices": _kept(others, OtherRate),
+    }
 
 
 def _commitment_row(row: Commitment) -> tuple[object, ...]:
@@ -76,7 +93,7 @@ def _commitment_row(row: Commitment) -> tuple[object, ...]:
 @admin.register(Contract)
 class ContractAdmin(ActionAdmin):
     form = ContractForm
-    inlines = [ReservedInline, PriceInline]
+    inlines = [ReservedInline, PriceInline, OtherPriceInline]
     list_display = ["reference", "tenant", "status", "since", "until", "reserves", "burst", "priority"]
     list_select_related = ["tenant"]
     list_filter = ["tenant"]

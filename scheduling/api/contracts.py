@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import QuerySet
@@ -9,12 +10,13 @@ from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from scheduling.actions.contracts import amend_contract, offboard_tenant, sign_contract
 from scheduling.models import Commitment
-from tenants.actions.contracts import Rate, Reserve, Terms
+from tenants.actions.contracts import OtherRate, Rate, Reserve, Terms, terms_of
 from tenants.api.door import Door
 from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input, Moment, ReasonInput
 from tenants.api.tenants import TenantSerializer
-from tenants.models import Contract
+from tenants.models import Contract, OtherPrice, Price
+from tenants.models.contracts import EFFECTIVE
 from tenants.tiers import TIER_CHOICES
 
 
@@ -28,6 +30,16 @@ class PriceSerializer(Input):
     gpu_model = serializers.CharField(help_text='"default" covers the other models.')
     tier = serializers.ChoiceField(TIER_CHOICES)
     per_gpu_hour = serializers.DecimalField(max_digits=14, decimal_places=6, normalize_output=True)
+    effective = Moment(default=None, allow_null=True, help_text=EFFECTIVE)
+
+
+class OtherPriceSerializer(Input):
+    item = serializers.ChoiceField(OtherPrice.Item.choices)
+    name = serializers.CharField(
+        default=Price.OTHER_MODELS, help_text="A GPU model, a model, a volume or a fee."
+    )
+    amount = serializers.DecimalField(max_digits=18, decimal_places=6, normalize_output=True)
+    effective = Moment(default=None, allow_null=True, help_text=EFFECTIVE)
 
 
 class CommitmentSerializer(serializers.ModelSerializer[Commitment]):
@@ -42,13 +54,14 @@ class ContractSerializer(serializers.ModelSerializer[Contract]):
     tenant = serializers.CharField(source="tenant.slug")
     reserved = ReserveSerializer(many=True)
     prices = PriceSerializer(many=True)
+    other_prices = OtherPriceSerializer(many=True)
     commitments = CommitmentSerializer(many=True)
 
     class Meta:
         model = Contract
         fields = [
             *("id", "tenant", "reference", "starts", "ends", "currency", "burst", "priority"),
-            *("reserved", "prices", "commitments"),
+            *("reserved", "prices", "other_prices", "purchase_order", "commitments"),
         ]
 
 
@@ -61,6 +74,8 @@ class TermsInput(Input):
     priority = serializers.IntegerField(required=False)
     reserved = ReserveSerializer(many=True, default=list)
     prices = PriceSerializer(many=True, default=list)
+    other_prices = OtherPriceSerializer(many=True, required=False)
+    purchase_order = serializers.CharField(required=False, allow_blank=True)
 
 
 class ContractInput(TermsInput):
@@ -70,6 +85,8 @@ class ContractInput(TermsInput):
 def _terms(fields: dict[str, Any]) -> Terms:
     reserved = tuple(Reserve(**line) for line in fields.pop("reserved"))
     prices = tuple(Rate(**line) for line in fields.pop("prices"))
+    if "other_prices" in fields:
+        fields["other_prices"] = tuple(OtherRate(**line) for line in fields["other_prices"])
     return Terms(**fields, reserved=reserved, prices=prices)
 
 
@@ -84,7 +101,7 @@ class Contracts(Door, ReadOnlyModelViewSet[Contract]):
         if self.actor.tenant and not self.actor.can("view_billing", self.actor.tenant):
             return Contract.objects.none()
         return Contract.objects.select_related("tenant").prefetch_related(
-            "reserved", "prices", "commitments__cluster"
+            "reserved", "prices", "other_prices", "commitments__cluster"
         )
 
     @extend_schema(request=ContractInput)
@@ -97,8 +114,13 @@ class Contracts(Door, ReadOnlyModelViewSet[Contract]):
 
     @extend_schema(request=TermsInput)
     def update(self, request: Request, pk: str) -> Response:
-        """Staff only. Replace the terms, from now on."""
-        amend_contract(self.actor, self.get_object(), _terms(self.body(TermsInput)))
+        """Staff only. Replace the terms, from now on. `other_prices` and `purchase_order` stay unless given."""
+        contract, fields = self.get_object(), self.body(TermsInput)
+        kept = {
+            name: getattr(terms_of(contract), name)
+            for name in {"other_prices", "purchase_order"} - set(fields)
+        }
+        amend_contract(self.actor, contract, replace(_terms(fields), **kept))
         return self.retrieve(request)
 
 

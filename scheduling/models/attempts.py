@@ -62,6 +62,11 @@ class Attempt(models.Model):
     started_at = models.DateTimeField(null=True, blank=True)
     ended_at = models.DateTimeField(null=True, blank=True)
     billed_until = models.DateTimeField(null=True, blank=True, help_text="If superseded: the last contact.")
+    overlap_until = models.DateTimeField(
+        null=True,
+        blank=True,
+        help_text="Until then it ran beside the attempt that Moorage chose to move it from.",
+    )
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="workload__project__tenant")
 

@@ -8,6 +8,7 @@ from scheduling.placement.snapshot import Limit, Owner
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.terms import commitments_in_force, gpus_allowed, quotas_at
 from tenants.models import Affiliation, Price, Project
+from tenants.models.contracts import effective_by
 from tenants.standing import Standing, standings
 from tenants.tiers import Tier
 
@@ -62,7 +63,7 @@ class Owners:
 
         self._prices: dict[int, dict[tuple[str, Tier], float]] = defaultdict(dict)
         prices = Price.objects.filter(
-            contract__tenant__in=tenants, contract__starts__lte=now, contract__ends__gt=now
+            effective_by(now), contract__tenant__in=tenants, contract__starts__lte=now, contract__ends__gt=now
         )
         for tenant, model, tier, price in prices.values_list(
             "contract__tenant", "gpu_model", "tier", "per_gpu_hour"

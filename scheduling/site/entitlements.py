@@ -112,21 +112,23 @@ def entitlements_on(
     for project_id, user in open_attempts.values_list("workload__project", "unix_user").distinct():
         working[project_id].add(user)
 
-    projects = defaultdict(list)
-    for project in Project.objects.select_related("tenant"):
+    everyone = list(Tenant.objects.all())
+    standing, projects = standings(everyone, now), defaultdict(list)
+    for project in Project.objects.filter(tenant__in=everyone).select_related("tenant"):
         leaving = {
             u for u in working[project.pk] - users[project.pk] if (project.slurm_account, u) in associated
         }
         resident = (regions := project.allowed_regions) is None or cluster.region in regions
-        is_open = resident and not project.expired_by(now)
+        halted = project.pk in standing[project.tenant_id].halts
+        is_open = resident and not project.expired_by(now) and not halted
         access = ProjectAccess(project.slug, frozenset(users[project.pk]), frozenset(leaving), is_open)
         projects[project.tenant_id].append(access)
     tenants = [
         tenant
-        for tenant in Tenant.objects.all()
+        for tenant in everyone
         if tenant.state != Tenant.State.OFFBOARDED or any(access.leaving for access in projects[tenant.pk])
     ]
-    standing, committed = standings(tenants, now), _committed(cluster, now)
+    committed = _committed(cluster, now)
     fleet = Fleet(now)
     burst_shares, gpu_limits = _shares(cluster, slurm, fleet)
     entitled = (

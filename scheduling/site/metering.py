@@ -9,8 +9,9 @@ from django.utils import timezone
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.records import Job
-from scheduling.models import Attempt, MeterMark, Reservation, Run
+from scheduling.models import Attempt, MeterMark, Reservation, Run, Workload
 from scheduling.site.matching import match_jobs
+from scheduling.site.refunding import refund_run
 from tenants import slurm_names
 from tenants.models import Affiliation, Meter, UsageRow
 
@@ -90,6 +91,7 @@ class _Ledger:
             reservation=attempt.reservation
             if (attempt.reservation, workload.project_id) in self.bookings
             else "",
+            dedicated=workload.kept and workload.kind in (Workload.Kind.REPLICA, Workload.Kind.SERVICE),
             # A GPU comes with its share of the node, so CPUs are metered only for a job that has none.
             meter=METERS[bool(run.gpus), waived],
             quantity=seconds * (run.gpus or job.cpus),
@@ -134,6 +136,7 @@ def record_runs(cluster: Cluster, records: Mapping[Attempt, Sequence[Job]], live
     ledger = _Ledger(cluster, {attempt for attempt, _ in started.values()})
     new: list[Run] = []
     rows: list[UsageRow] = []
+    changed: list[tuple[Attempt, Run]] = []
     for source, (attempt, job) in started.items():
         run = runs.get(source) or _new_run(cluster, attempt, job)
         if run.ended_at and not job.ended:
@@ -144,8 +147,13 @@ def record_runs(cluster: Cluster, records: Mapping[Attempt, Sequence[Job]], live
             new.append(run)
         elif before != (run.state, run.ended_at, run.ledger_rows):
             run.save()
+        else:
+            continue
+        changed.append((attempt, run))
     Run.objects.bulk_create(new, batch_size=500)
     UsageRow.objects.bulk_create(rows, batch_size=500)
+    for attempt, run in changed:
+        refund_run(attempt, run)
 
 
 def meter_cluster(cluster: Cluster, slurm: Slurm, live: Collection[int]) -> None:

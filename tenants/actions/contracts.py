@@ -1,14 +1,17 @@
 """Writing a contract's terms. Whether the fleet can honour them is for `scheduling.actions.contracts`."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+
+from django.utils import timezone
 
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.tenants import announce
 from tenants.errors import Refused, validate_fields
-from tenants.models import Contract, Price, ReservedGpus, Tenant
+from tenants.models import Contract, OtherPrice, Price, ReservedGpus, Tenant, TermsVersion
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -18,11 +21,20 @@ class Reserve:
     cluster: str = ""
 
 
-@dataclass(frozen=True, slots=True, order=True)
+@dataclass(frozen=True, slots=True)
 class Rate:
     gpu_model: str
     tier: str
     per_gpu_hour: Decimal
+    effective: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OtherRate:
+    item: str
+    name: str
+    amount: Decimal
+    effective: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,16 +47,31 @@ class Terms:
     priority: int = 50
     reserved: tuple[Reserve, ...] = ()
     prices: tuple[Rate, ...] = ()
+    other_prices: tuple[OtherRate, ...] = ()
+    purchase_order: str = ""
 
 
-OWN_FIELDS = ("reference", "starts", "ends", "currency", "burst", "priority")
+OWN_FIELDS = ("reference", "starts", "ends", "currency", "burst", "priority", "purchase_order")
 
 
 def terms_of(contract: Contract) -> Terms:
     return Terms(
         **{name: getattr(contract, name) for name in OWN_FIELDS},
         reserved=tuple(Reserve(row.gpu_model, row.gpus, row.cluster) for row in contract.reserved.all()),
-        prices=tuple(Rate(row.gpu_model, row.tier, row.per_gpu_hour) for row in contract.prices.all()),
+        prices=tuple(Rate(p.gpu_model, p.tier, p.per_gpu_hour, p.effective) for p in contract.prices.all()),
+        other_prices=tuple(
+            OtherRate(p.item, p.name, p.amount, p.effective) for p in contract.other_prices.all()
+        ),
+    )
+
+
+def _listed(prices: tuple[Rate, ...] | tuple[OtherRate, ...]) -> str:
+    return ", ".join(
+        sorted(
+            f"{what} {which} {amount.normalize():f}"
+            + (f" from {since.astimezone(UTC).isoformat()}" if since else "")
+            for what, which, amount, since in map(astuple, prices)
+        )
     )
 
 
@@ -56,9 +83,8 @@ def _spelled(terms: Terms) -> dict[str, str]:
         "reserved": ", ".join(
             f"{r.gpus} {r.gpu_model}{r.cluster and ' on '}{r.cluster}" for r in sorted(terms.reserved)
         ),
-        "prices": ", ".join(
-            f"{p.gpu_model} {p.tier} {p.per_gpu_hour.normalize():f}" for p in sorted(terms.prices)
-        ),
+        "prices": _listed(terms.prices),
+        "other_prices": _listed(terms.other_prices),
     }
 
 
@@ -73,7 +99,13 @@ def _checked_lines(contract: Contract, terms: Terms) -> tuple[list[ReservedGpus]
         for r in terms.reserved
     ]
     prices = [
-        Price(contract=contract, gpu_model=p.gpu_model, tier=p.tier, per_gpu_hour=p.per_gpu_hour)
+        Price(
+            contract=contract,
+            gpu_model=p.gpu_model,
+            tier=p.tier,
+            per_gpu_hour=p.per_gpu_hour,
+            effective=p.effective,
+        )
         for p in terms.prices
     ]
     for line in reserved:
@@ -82,9 +114,46 @@ def _checked_lines(contract: Contract, terms: Terms) -> tuple[list[ReservedGpus]
         validate_fields(price, ["gpu_model", "tier", "per_gpu_hour"])
     if len({(r.gpu_model, r.cluster) for r in reserved}) < len(reserved):
         raise Refused("A GPU model is reserved twice. Give each one line.")
-    if len({(p.gpu_model, p.tier) for p in prices}) < len(prices):
+    if len({(p.gpu_model, p.tier, p.effective) for p in prices}) < len(prices):
         raise Refused("A GPU model has two prices for one tier.")
     return reserved, prices
+
+
+def _checked_others(contract: Contract, terms: Terms) -> list[OtherPrice]:
+    others = [
+        OtherPrice(contract=contract, item=p.item, name=p.name, amount=p.amount, effective=p.effective)
+        for p in terms.other_prices
+    ]
+    for price in others:
+        validate_fields(price, ["item", "name", "amount"])
+        if price.item == OtherPrice.Item.CPU and price.name != Price.OTHER_MODELS:
+            raise Refused(f'CPU time has one price, so its name is "{Price.OTHER_MODELS}".')
+        if price.item == OtherPrice.Item.FEE and price.name == Price.OTHER_MODELS:
+            raise Refused("Give the fee a name, which its line on an invoice will have.")
+        if price.item in (OtherPrice.Item.RESERVATION, OtherPrice.Item.ENDPOINT):
+            validate_fields(Price(gpu_model=price.name), ["gpu_model"])
+    if len({(p.item, p.name, p.effective) for p in others}) < len(others):
+        raise Refused("Something has two prices from the same date.")
+    return others
+
+
+def _version(contract: Contract, terms: Terms) -> TermsVersion:
+    reserved: Counter[str] = Counter()
+    for line in terms.reserved:
+        reserved[line.gpu_model] += line.gpus
+    prices = [OtherRate(p.tier, p.gpu_model, p.per_gpu_hour, p.effective) for p in terms.prices]
+    return TermsVersion(
+        contract=contract,
+        since=timezone.now(),
+        starts=terms.starts,
+        ends=terms.ends,
+        currency=terms.currency,
+        reserved=reserved,
+        prices=[
+            [p.item, p.name, f"{p.amount:f}", p.effective and p.effective.isoformat()]
+            for p in (*prices, *terms.other_prices)
+        ],
+    )
 
 
 def write_terms(actor: Actor, tenant: Tenant, terms: Terms, contract: Contract | None) -> Contract:
@@ -96,7 +165,11 @@ def write_terms(actor: Actor, tenant: Tenant, terms: Terms, contract: Contract |
     if terms.starts >= terms.ends:
         raise Refused(f"Contract {terms.reference} must end after it starts.", "ends")
     reserved, prices = _checked_lines(contract, terms)
+    others = _checked_others(contract, terms)
     contract.save()
+    OtherPrice.objects.filter(contract=contract).delete()
+    OtherPrice.objects.bulk_create(others)
+    _version(contract, terms).save()
     ReservedGpus.objects.filter(contract=contract).delete()
     Price.objects.filter(contract=contract).delete()
     ReservedGpus.objects.bulk_create(reserved)

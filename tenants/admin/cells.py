@@ -13,8 +13,18 @@ from django.utils.http import urlencode
 
 NOTHING = "-"
 TONES = {
-    "success": ("active", "online", "up", "in force", "applied", "succeeded", "ready", "answered"),
-    "info": ("running", "starting", "moving", "approved", "applying", "upcoming", "loading", "inspecting"),
+    "success": ("active", "online", "up", "in force", "applied", "succeeded", "ready", "answered", "issued"),
+    "info": (
+        "running",
+        "starting",
+        "moving",
+        "approved",
+        "applying",
+        "upcoming",
+        "loading",
+        "inspecting",
+        "reviewed",
+    ),
     "warning": ("suspended", "expired", "suspect", "pending", "preempted", "unknown", "draining", "drained"),
     "danger": ("lost", "down", "failed", "failing", "unserved", "broken", "lapsed"),
 }

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import ClassVar, Self
 
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
@@ -71,6 +72,11 @@ class ReservedGpus(models.Model):
 
     def __str__(self) -> str:
         return f"{self.gpus} {self.gpu_model}"
+
+
+def effective_by(moment: datetime) -> models.Q:
+    """In the order that prices come in, the last of these for each thing is the one in force."""
+    return models.Q(effective=None) | models.Q(effective__lte=moment)
 
 
 class Price(models.Model):
@@ -150,6 +156,7 @@ class TermsVersion(models.Model):
     since = models.DateTimeField()
     starts = models.DateTimeField()
     ends = models.DateTimeField()
+    currency = models.CharField(max_length=3)
     reserved = models.JSONField(help_text="GPUs by model.")
     prices = models.JSONField(help_text="For each: its tier or item, name, amount, and date or null.")
 

@@ -7,7 +7,7 @@ import pytest
 from federation.models import Cluster
 from federation.slurm.records import Job, JobState
 from scheduling.actions.stopping import cancel_workload
-from scheduling.models import Run, Workload
+from scheduling.models import Attempt, Run, Workload
 from scheduling.site.matching import match_jobs
 from scheduling.site.metering import record_runs
 from tenants.ledger import usage_between
@@ -92,7 +92,7 @@ def deliver(world, unscoped):
         record = replace(job, elapsed_seconds=elapsed, **fields)
         if ended:
             end = record.started + timedelta(seconds=elapsed + record.suspended_seconds)
-            record = replace(record, state=JobState.COMPLETED, ended=end)
+            record = replace(record, state=JobState.COMPLETED if ended is True else ended, ended=end)
         record_runs(cluster, match_jobs(cluster, [record]), live)
 
     return deliver
@@ -133,3 +133,26 @@ def test_a_job_that_runs_only_in_accounting_is_not_metered_for_ever(deliver):
     deliver(50)
     deliver(5000, live=())
     assert [row.quantity for row in exported()] == [200]
+
+
+def meters():
+    return Counter({row.meter: row.quantity for row in exported()})
+
+
+@pytest.mark.parametrize(("kind", "refunded"), [("training", 1000), ("notebook", 0)])
+def test_time_lost_to_a_node_failure_is_given_back_once(deliver, kind, refunded):
+    deliver(130)
+    Workload.objects.update(kind=kind)
+    for _ in range(2):
+        deliver(250, ended=JobState.NODE_FAILED)
+    assert meters() == Counter(gpu_seconds=1000, refunded_gpu_seconds=refunded)
+
+
+def test_the_overlap_of_a_move_is_given_back_and_not_twice_if_the_node_then_fails(deliver):
+    deliver(10)
+    Attempt.objects.update(overlap_until=START + timedelta(seconds=25))
+    for elapsed in (20, 40, 60):
+        deliver(elapsed)
+    assert meters() == Counter(gpu_seconds=240, refunded_gpu_seconds=100)
+    deliver(70, ended=JobState.NODE_FAILED)
+    assert meters() == Counter(gpu_seconds=280, refunded_gpu_seconds=280)

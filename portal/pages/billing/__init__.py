@@ -1,0 +1,1 @@
+"""A tenant's money, for its owners and billing contacts."""
