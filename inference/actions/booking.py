@@ -15,10 +15,11 @@ CALLS_AT_ONCE = 5000
 ARRIVING = """
     INSERT INTO inference_call (
         id, project_id, key_id, endpoint_id, started_at, ms, first_byte_ms, outcome,
-        input_tokens, output_tokens, milliunits, estimated
+        input_tokens, output_tokens, milliunits, estimated, streamed
     )
     SELECT r->>0, (r->>1)::bigint, (r->>2)::bigint, (r->>3)::bigint, to_timestamp((r->>4)::float8),
-        (r->>5)::int, (r->>6)::int, r->>7, (r->>8)::bigint, (r->>9)::bigint, (r->>10)::bigint, (r->>11)::bool
+        (r->>5)::int, (r->>6)::int, r->>7, (r->>8)::bigint, (r->>9)::bigint, (r->>10)::bigint,
+        (r->>11)::bool, (r->>12)::bool
     FROM jsonb_array_elements(%(records)s::jsonb) AS r
     ON CONFLICT DO NOTHING
     RETURNING *, 1 AS sign, CASE outcome WHEN 'lapsed' THEN ':lapsed' ELSE '' END AS suffix

@@ -67,7 +67,10 @@ class Answering:
             self._inquiry.forget()
             await (self._stream(data) if streamed else self._reply(data))
         except Refusal as refusal:
-            if refusal.status >= 500 and refusal.error["code"] != "metering_unavailable":
+            code = refusal.error["code"]
+            # A full queue is the client's doing only while some replica serves.
+            stranded = code == "queue_full" and not visit.desk.ready
+            if stranded or (refusal.status >= 500 and code != "metering_unavailable"):
                 self._settle(Outcome.UNSERVED, (0, 0))
             raise
         except asyncio.CancelledError:
@@ -224,6 +227,7 @@ class Answering:
             written,
             read * route.input_cost + written * route.output_cost,
             usage is None,
+            self._events is not None,
         )
         self._settled = True
         return visit.leave(record, finished=outcome is Outcome.ANSWERED)

@@ -28,3 +28,4 @@ class Record(NamedTuple):
     output_tokens: int
     milliunits: int
     estimated: bool
+    streamed: bool = False

@@ -29,6 +29,7 @@ class Call(models.Model):
     output_tokens = models.PositiveBigIntegerField()
     milliunits = models.PositiveBigIntegerField(help_text="What it took from the budget, in thousandths.")
     estimated = models.BooleanField(help_text="The engine never said what it used.")
+    streamed = models.BooleanField(default=False, db_default=False)
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="project__tenant")
 
