@@ -1,0 +1,1 @@
+"""Service levels: the events that are recorded, their sums, and the error budget."""
