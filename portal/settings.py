@@ -263,6 +263,8 @@ CELERY_BEAT_SCHEDULE = {
         ("files", "scheduling.tick_files", 1),
         ("providers", "tenants.sweep_providers", 2),
         ("terms", "approvals.tick", 5),
+        ("events", "billing.record_events", 2),
+        ("levels", "billing.watch_levels", 12),
     )
 }
 CELERY_BEAT_SCHEDULE["spending"] = {

@@ -2,6 +2,7 @@ from allauth.account.decorators import secure_admin_login
 from django.contrib import admin
 from django.urls import include, path
 
+from billing.admin.reports import reports_page
 from federation.api.logins import keys_for_login_node
 from portal.admin.federation.page import federation_page
 from portal.admin.finding import finding_page
@@ -16,6 +17,7 @@ urlpatterns = [
     path("admin/fleet/", federation_page, name="federation"),
     path("admin/find/", finding_page, name="find"),
     path("admin/onboard/", onboarding_page, name="onboard"),
+    path("admin/reports/", reports_page, name="reports"),
     path("admin/", admin.site.urls),
     path("accounts/", include("portal.accounts.urls")),
     path("ssh/authorized-keys", keys_for_login_node, name="authorized-keys"),

@@ -4,7 +4,7 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 GROUPS = {
-    "": [("Overview", "dashboard", "admin:index")],
+    "": [("Overview", "dashboard", "admin:index"), ("Reports", "bar_chart", "reports")],
     "Tenants": [
         ("Tenants", "domain", "admin:tenants_tenant_changelist"),
         ("Onboard a tenant", "domain_add", "onboard"),
@@ -22,6 +22,11 @@ GROUPS = {
         ("Spending caps", "money_off", "admin:billing_spendingcap_changelist"),
         ("Tenants' details", "contact_mail", "admin:billing_buyer_changelist"),
         ("Operator's details", "storefront", "admin:billing_seller_changelist"),
+    ],
+    "Service levels": [
+        ("Service levels", "verified", "admin:billing_servicelevel_changelist"),
+        ("Outages", "power_off", "admin:billing_outage_changelist"),
+        ("Waits", "hourglass", "admin:billing_wait_changelist"),
     ],
     "People": [
         ("Users", "person", "admin:tenants_user_changelist"),

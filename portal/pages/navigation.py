@@ -22,6 +22,7 @@ SECTIONS = (
     (TENANT, "members", _("People"), "manage_tenant"),
     (TENANT, "billing", _("Billing"), "view_billing"),
     (TENANT, "contract", _("Contract"), "view_billing"),
+    (TENANT, "service-levels", _("Service levels"), "view_billing"),
     (TENANT, "providers", _("Sign-in providers"), "manage_tenant"),
     (TENANT, "webhooks", _("Webhooks"), "manage_tenant"),
     (TENANT, "settings", _("Settings"), "manage_tenant"),

@@ -6,6 +6,7 @@ from portal.sitefile.applied import Applied
 from portal.sitefile.clusters import apply_cluster, apply_links
 from portal.sitefile.contracts import Unsigned, sign_contracts
 from portal.sitefile.document import Value, listed, read_document
+from portal.sitefile.levels import apply_levels
 from portal.sitefile.models import apply_model
 from portal.sitefile.people import apply_person
 from portal.sitefile.tenants import apply_tenant
@@ -56,6 +57,8 @@ def _apply(actor: Actor, document: Value, applied: Applied) -> None:
     for item in listed(fields, "models", "name"):
         with item.blamed():
             apply_model(actor, item, applied)
+    for entry, tenant, terms in contracts:
+        apply_levels(actor, entry, tenant, terms.reference, applied)
 
 
 @transaction.atomic

@@ -55,7 +55,7 @@ def read_terms(entry: Value) -> Terms:
     """The entry is the whole of the terms: what it leaves out takes its default."""
     fields = entry.fields(
         ("reference", "starts", "ends", "currency"),
-        ("reserved", "burst", "priority", "purchase_order", "price_changes", *PRICE_KEYS),
+        ("reserved", "burst", "priority", "purchase_order", "price_changes", "service_levels", *PRICE_KEYS),
     )
     return Terms(
         reference=fields["reference"].text(),

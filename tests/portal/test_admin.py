@@ -48,11 +48,12 @@ from tests.support.configs import SMOLLM2
 from tests.support.files import public_key
 from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
+from tests.support.victims.levels import add_level_with_events
 from tests.support.world import add_cluster
 
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
 WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1}
-OWN_PAGES = ["/admin/", "/admin/fleet/", "/admin/onboard/", "/admin/find/?q=script"]
+OWN_PAGES = ["/admin/", "/admin/fleet/", "/admin/onboard/", "/admin/reports/", "/admin/find/?q=script"]
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -93,6 +94,7 @@ def grow(world, number):
             end=now,
         )
         grow_inference(world, customer, cluster, workload)
+        add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)
     return customer
 

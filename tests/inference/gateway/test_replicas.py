@@ -69,6 +69,19 @@ def test_waiting_ends_when_the_model_fails_to_start_or_takes_too_long(front):
     assert front.record(slow).outcome == "unserved"
 
 
+def test_a_full_queue_counts_as_unserved_while_no_replica_serves_and_a_stream_is_marked(front):
+    model, key = front.model(queue=1), front.key()
+    waiting = front.later(key, model)
+    front.waiting(model, 1)
+    assert front.ask(key, model).json()["error"]["code"] == "queue_full"
+    assert front.record(model).outcome == "unserved"
+    front.change(model, failing="It ran out of memory.")
+    waiting.result()
+    for stream in (True, False):
+        front.ask(key, served := front.model(front.engine()), stream=stream)
+        assert front.record(served).streamed is stream
+
+
 def test_whatever_has_taken_over_a_replicas_port_gets_no_prompt(front):
     engine, key = front.engine("secret"), front.key()
     model = front.model(engine, patience=0.5)
