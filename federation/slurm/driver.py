@@ -129,6 +129,11 @@ class Slurm:
     def runs_since(self, start: datetime) -> list[Job]:
         return self._sacct(f"--starttime={start.astimezone(UTC):%Y-%m-%dT%H:%M:%S}", "--endtime=now")
 
+    def runs_between(self, start: datetime, end: datetime) -> list[Job]:
+        """Whole records, of the runs that touch the period."""
+        since, until = (f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S}" for moment in (start, end))
+        return self._sacct(f"--starttime={since}", f"--endtime={until}")
+
     def runs_of(self, job_ids: Collection[int]) -> list[Job]:
         ids = sorted(job_ids)
         runs = []
