@@ -263,6 +263,7 @@ CELERY_BEAT_SCHEDULE = {
         ("files", "scheduling.tick_files", 1),
         ("providers", "tenants.sweep_providers", 2),
         ("terms", "approvals.tick", 5),
+        ("ledger checks", "billing.tend_ledger_checks", 30),
         ("events", "billing.record_events", 2),
         ("levels", "billing.watch_levels", 12),
     )

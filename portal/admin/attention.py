@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import F
 from django.utils.text import Truncator
 
+from billing.admin.history import ledger_troubles
 from federation.models import Cluster
 from inference.models import Endpoint
 from scheduling.admin.quotas import MEASURES, figure
@@ -73,6 +74,7 @@ def needing_attention(now: datetime) -> list[Row]:
         "models": _failing_endpoints,
         "bookings": _unconfirmed_bookings,
         "quotas": _full_quotas,
+        "ledgers": ledger_troubles,
     }
     rows: list[Row] = []
     for kind, find in kinds.items():

@@ -71,6 +71,9 @@ GROUPS = {
         ("Deliveries", "send", "admin:tenants_delivery_changelist"),
         ("Audit log", "history", "admin:tenants_auditentry_changelist"),
         ("Usage ledger", "receipt_long", "admin:tenants_usagerow_changelist"),
+        ("Imported accounts", "upload", "admin:billing_slurmaccount_changelist"),
+        ("Ledger checks", "fact_check", "admin:billing_ledgercheck_changelist"),
+        ("Ledger differences", "difference", "admin:billing_ledgerdifference_changelist"),
     ],
 }
 

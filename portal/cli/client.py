@@ -26,6 +26,10 @@ class Unwelcome(click.ClickException):
     """The token is no good."""
 
 
+class FileBytes(bytes):
+    """A body that is a file of any kind. Other bytes are sent as a site file."""
+
+
 def new_key() -> str:
     """An idempotency key, which makes it safe to send a submission again."""
     return os.urandom(16).hex()
@@ -62,14 +66,14 @@ def _credentials() -> tuple[str, str]:
 
 
 class Client:
-    def __init__(self, url: str = "", token: str = "") -> None:
+    def __init__(self, url: str = "", token: str = "", *, timeout: float = TIMEOUT_SECONDS) -> None:
         url, self._token = (url, token) if url else _credentials()
         if not (self._token.isascii() and self._token.isprintable()):
             raise click.ClickException("MOORAGE_TOKEN is not a token. Copy it again.")
         try:
             parts = urlsplit(url)
             kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
-            self._connection = kind(parts.hostname or "\n", parts.port, timeout=TIMEOUT_SECONDS)
+            self._connection = kind(parts.hostname or "\n", parts.port, timeout=timeout)
         except (KeyError, ValueError, http.client.InvalidURL):
             raise click.ClickException(f"MOORAGE_URL is {url!r}. Write it as https://HOST.") from None
         setattr(self._connection, "_create_connection", _connect_to)  # noqa: B010
@@ -81,7 +85,9 @@ class Client:
     ) -> http.client.HTTPResponse:
         """A request is sent again only if that is harmless: it reads, or it has an idempotency key."""
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        if body is not None:
+        if isinstance(body, FileBytes):
+            headers["Content-Type"] = "application/octet-stream"
+        elif body is not None:
             headers["Content-Type"] = "application/yaml" if isinstance(body, bytes) else "application/json"
         if key:
             headers["Idempotency-Key"] = quote(key, errors="replace")

@@ -1,10 +1,11 @@
 import click
 
+from portal.cli import history
 from portal.cli.client import Client
 from portal.cli.output import json_option
 
 
-@click.group()
+@click.group(commands=history.COMMANDS)
 def usage() -> None:
     """What has been used."""
 

@@ -10,6 +10,7 @@ from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.records import Job
 from scheduling.models import Attempt, MeterMark, Reservation, Run, Workload
+from scheduling.site.imported import imported_among, source_of
 from scheduling.site.matching import match_jobs
 from scheduling.site.refunding import refund_run
 from tenants import slurm_names
@@ -29,7 +30,7 @@ METERS = {  # by whether the run has GPUs, and whether its time is waived
 
 def _source(cluster: Cluster, job: Job) -> str:
     assert job.started is not None
-    return f"slurm:{cluster.name}:{job.id}:{job.started.timestamp():.0f}"
+    return source_of(cluster, job.id, job.started)
 
 
 def _new_run(cluster: Cluster, attempt: Attempt, job: Job) -> Run:
@@ -133,6 +134,8 @@ def record_runs(cluster: Cluster, records: Mapping[Attempt, Sequence[Job]], live
         if job.started and (job.ended or job.id in live)
     }
     runs = Run.objects.in_bulk(started, field_name="source")
+    for source in imported_among(cluster, {s: job for s, (_, job) in started.items() if s not in runs}):
+        del started[source]
     ledger = _Ledger(cluster, {attempt for attempt, _ in started.values()})
     new: list[Run] = []
     rows: list[UsageRow] = []

@@ -13,7 +13,19 @@ from django.utils.http import urlencode
 
 NOTHING = "-"
 TONES = {
-    "success": ("active", "online", "up", "in force", "applied", "succeeded", "ready", "answered", "issued"),
+    "success": (
+        "agreed",
+        "resolved",
+        "active",
+        "online",
+        "up",
+        "in force",
+        "applied",
+        "succeeded",
+        "ready",
+        "answered",
+        "issued",
+    ),
     "info": (
         "running",
         "starting",
@@ -26,7 +38,7 @@ TONES = {
         "reviewed",
     ),
     "warning": ("suspended", "expired", "suspect", "pending", "preempted", "unknown", "draining", "drained"),
-    "danger": ("lost", "down", "failed", "failing", "unserved", "broken", "lapsed"),
+    "danger": ("differs", "standing", "lost", "down", "failed", "failing", "unserved", "broken", "lapsed"),
 }
 
 

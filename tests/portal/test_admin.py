@@ -46,6 +46,7 @@ from tenants.models import ChangeRequest, Identity, Token, UsageRow, User
 from tests.support.calls import add_replica, book_call
 from tests.support.configs import SMOLLM2
 from tests.support.files import public_key
+from tests.support.history import grow_history
 from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
 from tests.support.victims.levels import add_level_with_events
@@ -94,6 +95,7 @@ def grow(world, number):
             end=now,
         )
         grow_inference(world, customer, cluster, workload)
+        grow_history(world.staff, customer, cluster, MARKUP)
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)
     return customer
