@@ -103,7 +103,7 @@ class ServiceLevelAdmin(ActionAdmin):
         label="Remove",
         icon="delete",
         question="Remove {}?",
-        effect="It no longer covers this month or later ones. Months that are over keep it, and their credits.",
+        effect="It stops covering this month and later ones. Months that are over keep their credits.",
         danger=True,
     )
     def remove(self, actor: Actor, level: ServiceLevel) -> str:

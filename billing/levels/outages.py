@@ -33,7 +33,7 @@ def _set_aside(windows: type[Maintenance] | type[Reservation], now: datetime) ->
 
 
 def _working_gpus(now: datetime) -> Counter[Place]:
-    """Those under announced maintenance count as working. Those that somebody has booked serve no contract."""
+    """Those under announced maintenance count as working. Booked ones serve no contract."""
     clusters = Cluster.objects.in_bulk()
     excused, booked = _set_aside(Maintenance, now), _set_aside(Reservation, now)
     working: Counter[Place] = Counter()

@@ -39,9 +39,9 @@ def _stranded(queue: Queue) -> Iterator[Waiting]:
     """The scheduler forgets what is queued on a lost cluster and can't leave. It waits all the same."""
     for attempt in queue.attempts.values():
         workload, cluster = attempt.workload, queue.fleet.clusters[queue.fleet.names[attempt.cluster_id]]
-        if cluster.given_up_at and attempt.waiting and not may_fail_over(workload):
-            if not queue.owners.standing(workload.project_id).closed_because:
-                yield queue.job_of(workload)
+        closed = queue.owners.standing(workload.project_id).closed_because
+        if cluster.given_up_at and attempt.waiting and not (closed or may_fail_over(workload)):
+            yield queue.job_of(workload)
 
 
 def _within_reach(job: Waiting, pool: Pool) -> bool:
@@ -114,9 +114,10 @@ def _close(waits: Sequence[Wait], now: datetime) -> None:
 
 def record_waits(now: datetime) -> None:
     looked = LastLook.objects.values_list("at", flat=True).first() or now
-    LastLook(at=now).save()
+    LastLook.objects.update_or_create(defaults={"at": now})
     # Silence says nothing about a running job, until its cluster is given up and it has to start again.
-    silent = Q(state=Workload.State.UNKNOWN) & (Q(started_at=None) | Q(cluster__given_up_at__isnull=False))
+    leaving = Q(cluster__given_up_at__isnull=False) & ~Q(failover=Workload.Failover.NEVER)
+    silent = Q(state=Workload.State.UNKNOWN) & (Q(started_at=None) | leaving)
     not_running = Q(state__in=[Workload.State.QUEUED, Workload.State.STARTING]) | silent
     lean = _covered().select_related("project").defer("submission", "notes")
     waiting = lean.filter(not_running, ended_at=None).in_bulk()

@@ -1,5 +1,6 @@
 """Service levels: what is recorded, what a month comes to, and who is told."""
 
+import secrets
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -102,7 +103,7 @@ def test_work_waits_on_the_operator_only_while_nothing_of_its_tenants_holds_it(w
     assert clocks() == {second.pk}
     hq = Cluster.objects.get(name="hq")
     window = book_maintenance(
-        world.staff, hq, ends=timezone.now() + HOUR, reason="Firmware", nodes="hq-a100-1"
+        world.staff, hq, ends=timezone.now() + HOUR, force=True, reason="Firmware", nodes="hq-a100-1"
     )
     assert clocks() == set()
     window.delete()
@@ -160,7 +161,9 @@ def test_a_shortfall_is_shared_and_spares_maintenance_and_stand_ins(world, unsco
     assert Outage.objects.count() == 2
     Node.objects.filter(name="hq-h100-1").update(state="draining", busy=[0, 1])
     assert missing() == {"acme": 1.5, "bolt": 0.5}
-    window = book_maintenance(world.staff, hq, ends=timezone.now() + HOUR, reason="Fans", nodes="hq-h100-1")
+    window = book_maintenance(
+        world.staff, hq, ends=timezone.now() + HOUR, force=True, reason="Fans", nodes="hq-h100-1"
+    )
     assert missing() == {}
     window.delete()
     acme.submit(gpus=4, tier="guaranteed")
@@ -193,7 +196,7 @@ def test_a_breach_earns_a_credit_that_later_changes_leave_alone(world, unscoped,
 def test_calls_count_without_the_clients_faults_and_each_alert_goes_once(world, unscoped, monkeypatch):
     now = LEAP_NIGHT + 100 * HOUR
     acme, bolt = world.customer("acme"), world.customer("bolt")
-    model = create_model(world.staff, "small", source="org/small", config=SMOLLM2, public=True)
+    model = create_model(world.staff, "small", source="org/small", config=SMOLLM2, tenants=[acme.tenant])
     keys = {c: create_key(c.member, c.project, name="k")[0] for c in (acme, bolt)}
     up = promise(world, acme, "endpoint_availability", 90, "small")
     quick = promise(world, acme, "endpoint_latency", 50, threshold_seconds="0.5")
@@ -201,10 +204,7 @@ def test_calls_count_without_the_clients_faults_and_each_alert_goes_once(world, 
 
     def call(times, outcome, first_byte=None, ago=MINUTE, streamed=True, by=acme):
         who = (by.project.pk, keys[by].pk, model.pk, (now - ago).timestamp(), 900, first_byte, outcome)
-        book_calls(
-            Record(f"{who}{streamed}{n}"[-30:] + f"{hash(who) % 10**9}", *who, 5, 5, 0, False, streamed)
-            for n in range(times)
-        )
+        book_calls(Record(secrets.token_hex(8), *who, 5, 5, 0, False, streamed) for _ in range(times))
 
     call(30, "answered", 500, ago=5 * HOUR)
     call(3, "answered", 501, ago=5 * HOUR)
