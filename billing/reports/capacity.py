@@ -29,7 +29,8 @@ ALLOCATED = """
         greatest(1, width_bucket(u.start, %(starts)s::timestamptz[])),
         width_bucket(u."end", %(starts)s::timestamptz[])
     ) n
-    JOIN unnest(%(starts)s::timestamptz[], %(ends)s::timestamptz[]) WITH ORDINALITY d(since, until, n) USING (n)
+    JOIN unnest(%(starts)s::timestamptz[], %(ends)s::timestamptz[])
+        WITH ORDINALITY d(since, until, n) USING (n)
     WHERE u.meter IN ('gpu_seconds', 'waived_gpu_seconds') AND u."end" >= %(since)s AND u.start < %(until)s
         AND %(cluster)s IN ('', u.cluster) AND %(gpu_model)s IN ('', u.gpu_model)
     GROUP BY 1, 2, 3

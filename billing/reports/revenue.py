@@ -104,7 +104,7 @@ def _by_model(charges: Sequence[Charge], scope: Scope) -> list[Revenue]:
 
 
 def _shared_models(charges: Sequence[Charge], scope: Scope) -> Iterator[Spare]:
-    """A token has no GPU model or cluster, so a narrowed report gives each its part of the replicas' hours."""
+    """A token has no GPU model or cluster, so a narrowed report splits them as the replicas' hours are."""
     names = Replica.objects.filter(workload=OuterRef("workload")).values("endpoint__name")
     rows = UsageRow.objects.filter(tenant__house=True, meter=Meter.GPU_SECONDS).annotate(name=Subquery(names))
     hours: dict[str, Fraction] = defaultdict(Fraction)

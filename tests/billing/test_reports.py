@@ -55,7 +55,7 @@ def busy(world, unscoped):
     use(acme.tenant, 2 * 5 * 3600, 1, 6, tier="flexible", **hq)
     use(acme.tenant, 2 * 3600, 5, 6, "refunded_gpu_seconds", tier="flexible", **hq)
     use(acme.tenant, 3_000_000, 7, 7, "output_tokens", model="small")
-    model = create_model(world.staff, "small", source="org/small", config=SMOLLM2, public=True)
+    model = create_model(world.staff, "small", source="org/small", config=SMOLLM2)
     for hours, place in ((1, hq), (3, campus)):
         replica = add_replica(model, acme.submit())
         use(lodge(model)[0].tenant, hours * 3600, 0, hours, tier="reclaimable", workload=replica.pk, **place)
