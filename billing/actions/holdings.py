@@ -86,7 +86,7 @@ def _folders(now: datetime, month_starts: datetime) -> Iterator[tuple[HoldingMar
 
 @transaction.atomic
 def meter_holdings(now: datetime) -> None:
-    """Afterwards, the ledger has all of them up to the start of this month at least. Call it outside any scope."""
+    """Afterwards, the ledger has them all up to the start of this month at least."""
     lock_until_commit("the ledger's holdings")
     month_starts = midnight(month_of(now, settings.BILLING_ZONE), settings.BILLING_ZONE)
     moved = [*_reservations(now, month_starts), *_folders(now, month_starts)]

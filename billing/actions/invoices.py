@@ -113,7 +113,8 @@ def draft_credit_note(actor: Actor, invoice: Invoice, reason: str, amount: Decim
     check_amount(amount, currency)
     if not 0 < amount <= left:
         raise Refused(
-            f"{spelled(left, currency)} of {invoice} is left to credit, before tax. Give more than 0, and no more than that.",
+            f"{spelled(left, currency)} of {invoice} is left to credit, before tax. "
+            "Give more than 0, and no more than that.",
             "amount",
         )
     if not reason.strip():

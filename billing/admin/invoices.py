@@ -258,7 +258,7 @@ class InvoiceAdmin(ReadOnlyAdmin):
         label="Issue",
         icon="send",
         question="Issue it? {}",
-        effect="It gets the next number and never changes again. The tenant's owners and billing contacts are told.",
+        effect="It gets the next number and never changes again. The tenant is told by mail.",
         offered=lambda row: row.state == Invoice.State.REVIEWED,
     )
     def issue(self, actor: Actor, invoice: Invoice) -> str:

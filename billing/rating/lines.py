@@ -88,7 +88,8 @@ def _credits(
                 month=items[0].month,
                 period=period,
                 currency=currency,
-                description=f"{breach.description.rstrip('.')}. {breach.percent.normalize():f}% of {spelled(base, currency)}",
+                description=f"{breach.description.rstrip('.')}. "
+                f"{breach.percent.normalize():f}% of {spelled(base, currency)}",
                 amount=-amount,
                 contract=contract,
                 subject=breach.subject,

@@ -53,7 +53,7 @@ def basis_of(agreements: Sequence[Agreement], months: Iterable[date]) -> str:
 def months_to_rate_again(
     issued: Mapping[int, Sequence[Invoice]], agreements: Mapping[int, Sequence[Agreement]]
 ) -> dict[int, set[date]]:
-    """By tenant, of the months that it has invoices for. The invoices come in the order that they were made."""
+    """By tenant, of the months that it has invoices for. Give the invoices oldest first."""
     again: dict[int, set[date]] = defaultdict(set)
     seen, zone = [], settings.BILLING_ZONE
     for tenant, invoices in issued.items():

@@ -114,7 +114,7 @@ class Contracts(Door, ReadOnlyModelViewSet[Contract]):
 
     @extend_schema(request=TermsInput)
     def update(self, request: Request, pk: str) -> Response:
-        """Staff only. Replace the terms, from now on. `other_prices` and `purchase_order` stay unless given."""
+        """Staff only. Replace the terms, from now on. `other_prices` and `purchase_order` stay if absent."""
         contract, fields = self.get_object(), self.body(TermsInput)
         kept = {
             name: getattr(terms_of(contract), name)

@@ -4,26 +4,8 @@ import json
 import subprocess
 import sys
 
-import pytest
-from click.testing import CliRunner
-
-from portal.cli.main import COMMANDS, main
+from portal.cli.main import COMMANDS
 from tests.support.configs import SMOLLM2
-
-
-@pytest.fixture
-def command_of(committed, world, live_server):
-    def command(actor):
-        runner = CliRunner(env={"MOORAGE_URL": live_server.url, "MOORAGE_TOKEN": world.token(actor)})
-
-        def run(line, *more, fails=False, **options):
-            done = runner.invoke(main, [*line.split(), *map(str, more)], catch_exceptions=False, **options)
-            assert bool(done.exit_code) == fails, done.output
-            return done.stderr if fails else json.loads(done.stdout) if "--json" in line else done.stdout
-
-        return run
-
-    return command
 
 
 def test_models_keys_budgets_and_services_from_start_to_end(command_of, world, tmp_path):

@@ -12,6 +12,11 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
+from billing.actions.adjustments import add_adjustment
+from billing.actions.allowances import set_cap, set_grant, set_prepayment
+from billing.actions.closing import close_month
+from billing.actions.parties import set_buyer
+from billing.models import Seller
 from federation.actions.folders import set_storage_quota
 from federation.actions.links import link_between
 from federation.actions.logins import create_login_credential
@@ -47,13 +52,14 @@ from tests.support.calls import add_replica, book_call
 from tests.support.configs import SMOLLM2
 from tests.support.files import public_key
 from tests.support.history import grow_history
+from tests.support.money import JANUARY
 from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
 from tests.support.victims.levels import add_level_with_events
-from tests.support.world import add_cluster
+from tests.support.world import FAR_OFF, add_cluster
 
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
-WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1}
+WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1, Seller: 1}
 OWN_PAGES = ["/admin/", "/admin/fleet/", "/admin/onboard/", "/admin/reports/", "/admin/find/?q=script"]
 MARKUP = "<script>alert(1)</script>"
 
@@ -98,7 +104,18 @@ def grow(world, number):
         grow_history(world.staff, customer, cluster, MARKUP)
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)
+        grow_invoices(world, customer)
     return customer
+
+
+def grow_invoices(world, customer):
+    staff, tenant = world.staff, customer.tenant
+    set_buyer(staff, tenant, name=MARKUP)
+    add_adjustment(staff, tenant, MARKUP, Decimal(5))
+    set_prepayment(staff, tenant, MARKUP, Decimal(5))
+    set_grant(staff, customer.project, MARKUP, Decimal(500), ends=FAR_OFF)
+    set_cap(staff, customer.project, Decimal(5))
+    close_month(staff, JANUARY, tenant)
 
 
 def grow_inference(world, customer, cluster, workload):
@@ -198,7 +215,7 @@ def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
     grow(world, 0)
     records = {"auditentry", "usagerow", "changerequest", "workload", "node", "token"}
     records |= {"reservation", "maintenance", "call", "key", "replica", "cachedweights", "budgetoverride"}
-    records |= {"approval", "delivery", "notebook", "sshkey"}
+    records |= {"approval", "delivery", "notebook", "sshkey", "invoice", "adjustment"}
     for model in MODELS:
         page = next(url for url in pages_of(model) if url.endswith("/change/"))
         assert staff.post(page.replace("/change/", "/delete/"), {"post": "yes"}).status_code == 403, page
