@@ -133,7 +133,7 @@ class _Store:
         twins, new, touched = Twins(self.cluster, runs), [], set()
         for run in runs:
             held = twins.of(run)
-            rows = {twin.imported for twin in held if twin.imported}
+            rows = {id(twin.imported): twin.imported for twin in held if twin.imported}.values()
             if twins.watched(run) or any(twin.imported is None for twin in held):
                 self.result.reasons[Skip.METERED] += 1
             elif all(row.pk and _says_more(run, row, by_id[row.account_id]) for row in rows):

@@ -146,7 +146,7 @@ class SlurmAccountAdmin(ReadOnlyAdmin):
         label="Assign",
         icon="move_down",
         question="Assign {} to a project?",
-        effect="Its jobs enter the ledger as that project's, as do those of later imports. It can't be undone.",
+        effect="Its jobs enter the ledger as that project's, as do later imports. It can't be undone.",
         form=AssignForm,
         offered=lambda row: row.project is None,
     )

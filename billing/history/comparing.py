@@ -20,6 +20,7 @@ from scheduling.site.metering import OVERLAP
 from tenants.models import Meter, UsageRow
 
 A_CALL = timedelta(days=1)  # of accounting, so that a month doesn't meet the time-out
+EVER, NEVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 COUNTS_AS = {
     Meter.GPU_SECONDS: Meter.GPU_SECONDS,
     Meter.WAIVED_GPU_SECONDS: Meter.GPU_SECONDS,
@@ -38,8 +39,8 @@ class Key(NamedTuple):
 @dataclass(slots=True)
 class Figures:
     slurm_job_id: int = 0
-    start: datetime = datetime.max.replace(tzinfo=UTC)
-    end: datetime = datetime.min.replace(tzinfo=UTC)
+    start: datetime = NEVER
+    end: datetime = EVER
     in_ledger: Decimal = Decimal(0)
     in_slurm: Decimal = Decimal(0)
 
