@@ -211,7 +211,7 @@ def reports_page(request: HttpRequest) -> HttpResponse:
         return HttpResponseRedirect(request.get_full_path())
     form, shown = ScopeForm(request.GET), {}
     if form.is_valid():
-        asked = form.cleaned_data | {"ahead": form.cleaned_data["ahead"] or USUAL_AHEAD}
+        asked: dict[str, Any] = form.cleaned_data | {"ahead": form.cleaned_data["ahead"] or USUAL_AHEAD}
         try:
             report = draw_up(actor, **asked)
         except Refused as refusal:

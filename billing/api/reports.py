@@ -20,7 +20,7 @@ HOURS = ("capacity", "sold", "allocated", "idle", "guaranteed", "flexible", "rec
 
 
 class Figure(serializers.FloatField):
-    def to_representation(self, value: Any) -> float:
+    def to_representation(self, value: Any) -> Any:
         return round(float(value), 3)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from datetime import date, datetime
 from fractions import Fraction
+from typing import Any
 
 from django.db import connection
 from django.db.models import Min, Q, Sum
@@ -128,8 +129,11 @@ def hours_by_day(scope: Scope) -> dict[tuple[date, str], Hours]:
     for name, rows in (("capacity", _capacity(period)), ("sold", _sold(period))):
         for key, hours in _spread(scope, rows).items():
             found[key][name] = hours
-    given = {"starts": [p.start for p in scope.days.values()], "ends": [p.end for p in scope.days.values()]}
-    narrowed = {
+    given: dict[str, Any] = {
+        "starts": [p.start for p in scope.days.values()],
+        "ends": [p.end for p in scope.days.values()],
+    }
+    narrowed: dict[str, Any] = {
         "since": period.start,
         "until": period.end,
         "cluster": scope.cluster,

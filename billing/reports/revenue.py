@@ -9,7 +9,7 @@ from fractions import Fraction
 from django.conf import settings
 from django.db.models import OuterRef, Subquery
 
-from billing.rating.charges import Charge, Kind, Unit
+from billing.rating.charges import Charge, Kind, Metered, Unit
 from billing.rating.money import in_currency
 from billing.rating.periods import Period
 from billing.rating.rate import rate, windows
@@ -67,7 +67,7 @@ def _rated(scope: Scope) -> Iterator[Charge]:
     zone, period = settings.BILLING_ZONE, scope.period
     agreements = agreements_of(Tenant.objects.filter(house=False))
     sums = summed_by({t: windows(period, theirs, zone) for t, theirs in agreements.items()}, ["cluster"])
-    usage = defaultdict(list)
+    usage: dict[int, list[Metered]] = defaultdict(list)
     for (tenant, (cluster,)), rows in sums.items():
         usage[tenant] += [r for r in rows if scope.cluster in ("", cluster) or r.use.meter in TOKENS]
     pins = defaultdict(list)

@@ -33,7 +33,7 @@ def left_to_sell(scope: Scope, ahead: int) -> Iterator[Unsold]:
         rivals = [promise for promise in promises if promise.gpu_model == model]
         # The answer changes only on a day when a promise begins or ends, and on the next.
         edges = {at.astimezone(zone).date() for promise in rivals for at in (promise.starts, promise.ends)}
-        left, gpus = {}, 0
+        left, gpus = dict[date, int](), 0
         for day in days:
             if not left or day in edges or day - DAY in edges:
                 wanted = Promise("", model, 0, max(scope.now, whole_day(day).start), whole_day(day).end)
