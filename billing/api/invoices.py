@@ -54,6 +54,7 @@ class LineSerializer(serializers.ModelSerializer[Line]):
 
 class InvoiceSerializer(serializers.ModelSerializer[Invoice]):
     tenant = serializers.CharField(source="tenant.slug")
+    number = serializers.CharField(allow_blank=True)
     month = Month()
     credit_note = serializers.BooleanField(source="is_credit_note")
     subtotal, tax, total = Money(), Money(), Money()
