@@ -26,7 +26,7 @@ tenants:
         currency: chf
         purchase_order: 0042
         prices: {H100: {flexible: "3"}}
-        other_prices: {cpu: "0.03", output_tokens: {Org/Big: "4"}, reservation: {H100: 2}, fee: {On call: 500}}
+        other_prices: {cpu: "0.03", output_tokens: {Org/Big: "4"}, reservation: {H100: 2}, fee: {Care: 500}}
         price_changes:
           - {effective: 2024-02-15, prices: {h100: {flexible: "2.5"}}}
           - {effective: 2080-01-01, prices: {h100: {flexible: "9"}}, other_prices: {cpu: "0.07"}}
@@ -159,11 +159,11 @@ def test_a_site_file_gives_prices_their_dates_and_an_older_program_leaves_them_b
     )
     page = words(signed_in(acme.billing).get("/contract/"))
     assert all(
-        part in page for part in ("H100 \N{EN DASH} 2.50", "9.00 CHF from 1 Jan 2080", "On call 500.00 CHF")
+        part in page for part in ("H100 \N{EN DASH} 2.50", "9.00 CHF from 1 Jan 2080", "Care 500.00 CHF")
     )
 
     old = {"reference": "C-9", "starts": "2024-01-01", "ends": "2090-01-01", "currency": "CHF"}
     answer = world.api(world.staff).put(f"/api/v1/contracts/{contract.pk}/", old).json()
     assert (len(answer["other_prices"]), answer["purchase_order"], answer["prices"]) == (5, "0042", [])
     with pytest.raises(Refused, match="Give the fee a name"):
-        apply_site(world.staff, SITE.replace("{On call: 500}", "500").encode())
+        apply_site(world.staff, SITE.replace("{Care: 500}", "500").encode())
