@@ -45,7 +45,8 @@ def main(rows: int, rounds: int, port: int) -> None:
             peak = tracemalloc.get_traced_memory()[1] / 1e6
             tracemalloc.stop()
             click.echo(
-                f"{size:,} rows, {Line.objects.count():,} lines: GROUP BY {peer:.2f} s, closing {ours:.2f} s, "
+                f"{size:,} rows, {Line.objects.count():,} lines: "
+                f"GROUP BY {peer:.2f} s, closing {ours:.2f} s, "
                 f"{ours / peer:.2f} times as long, with {peak:.1f} MB allocated at most"
             )
 

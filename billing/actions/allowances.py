@@ -87,7 +87,9 @@ def set_prepayment(
     check_amount(amount, row.currency)
     drawn = -Line.objects.filter(prepayment=row).aggregate(n=Sum("amount", default=0))["n"] if row.pk else 0
     if 0 <= amount < drawn:
-        raise Conflict(f"Invoices and drafts have drawn {spelled(drawn, row.currency)} of it.", "amount")
+        raise Conflict(
+            f"Invoices and drafts have drawn {spelled(Decimal(drawn), row.currency)} of it.", "amount"
+        )
     fields = {
         "reference": reference,
         "amount": amount,

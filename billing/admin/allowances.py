@@ -53,7 +53,7 @@ class AllowanceAdmin(ActionAdmin):
     actions_detail = ["remove"]
 
     def get_fields(self, request: Any, obj: Any = None) -> Any:
-        return [*self.fields, "use"] if obj else self.fields  # type: ignore[misc]
+        return [*self.fields, "use"] if obj else self.fields
 
     @admin.display(description="used")
     def use(self, row: Allowance) -> str:

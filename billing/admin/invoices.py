@@ -176,7 +176,7 @@ class InvoiceAdmin(ReadOnlyAdmin):
 
     def trace(self, request: HttpRequest, object_id: int, line_id: int) -> HttpResponse:
         line = get_object_or_404(Line, invoice=object_id, pk=line_id)
-        page = Paginator(trace(line), 100).get_page(request.GET.get("page"))
+        page = Paginator(trace(line, "first"), 100).get_page(request.GET.get("page"))
         rows = (
             [
                 link(reverse("admin:scheduling_workload_change", args=[r["workload"]]), r["workload"])

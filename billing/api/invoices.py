@@ -99,7 +99,7 @@ class ClosedSerializer(serializers.Serializer[Any]):
 
 
 class TracedSerializer(serializers.Serializer[Any]):
-    source = serializers.CharField(
+    source = serializers.CharField(  # type: ignore[assignment]
         help_text='"call:" and a request\'s id, or a run, a reservation or a folder.'
     )
     workload = serializers.CharField()
@@ -207,5 +207,6 @@ class Lines(Door, ReadOnlyModelViewSet[Line]):
     @action(detail=True, ordering=("source",))
     def usage(self, request: Request, pk: str) -> Response:
         """The runs and requests that it bills. Their `metered` sum to its own."""
-        page = self.paginate_queryset(trace(self.get_object()))
+        runs: Any = trace(self.get_object())
+        page = self.paginate_queryset(runs)
         return self.get_paginated_response(TracedSerializer(page, many=True).data)

@@ -19,7 +19,7 @@ def _gateways_counts(period: Period) -> dict[int, list[int]]:
         rows = Call.objects.filter(started_at__gte=period.start, started_at__lt=period.end)
     else:
         rows = Spending.objects.filter(hour__gte=period.start, hour__lt=period.end)
-    sums = rows.order_by().values_list("project__tenant").annotate(*map(Sum, TOKENS))
+    sums = rows.order_by().values_list("project__tenant").annotate(Sum("input_tokens"), Sum("output_tokens"))
     return {tenant: counts for tenant, *counts in sums}
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from typing import Any
 
 from django.db import connection
 
@@ -41,7 +42,7 @@ def summed_by(
     if not flat:
         return found
     starts, ends = [window.start for _, window in flat], [window.end for _, window in flat]
-    given = {
+    given: dict[str, Any] = {
         "tenants": [tenant for tenant, _ in flat],
         "wanted": list(windows),
         "starts": starts,

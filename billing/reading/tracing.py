@@ -24,7 +24,7 @@ def rows_behind(line: Line) -> QuerySet[UsageRow]:
     return rows.exclude(reservation="") if booked else rows.filter(reservation="")
 
 
-def trace(line: Line) -> QuerySet[UsageRow, dict[str, Any]]:
+def trace(line: Line, *order: str) -> QuerySet[UsageRow, dict[str, Any]]:
     """A row for each run, request, reservation or folder. Their `metered` sum to the line's."""
     runs = within(rows_behind(line), line.starts, line.ends).values(*NAMED)
     return (
@@ -34,5 +34,5 @@ def trace(line: Line) -> QuerySet[UsageRow, dict[str, Any]]:
             last=Least(Max("end"), Value(line.ends)),
         )
         .exclude(metered=0)
-        .order_by("source")
+        .order_by(*order, "source")
     )

@@ -45,7 +45,7 @@ def line(request: PageRequest, line_id: int) -> HttpResponse:
         "line": row,
         "remark": remark(row, row.invoice),
         "meter": Meter(row.used.meter).label,
-        "runs": Paginator(trace(row).order_by("first", "source"), 50).get_page(request.GET.get("page")),
+        "runs": Paginator(trace(row, "first"), 50).get_page(request.GET.get("page")),
         "may_open": request.actor.projects().filter(slug=row.project).exists(),
     }
     return render(request, "pages/billing/line.html", context)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from billing.actions.allowances import find_holder, remove_allowance, set_cap
+from billing.actions.allowances import Allowance, find_holder, remove_allowance, set_cap
 from billing.actions.parties import TENANTS_OWN, set_buyer
 from billing.models import Prepayment, SpendingCap
 from billing.reading.issued import visible_invoices
@@ -77,7 +77,10 @@ def _show(
 ) -> HttpResponse:
     now, tenant, refused = timezone.now(), request.tenant, cap_form or details_form
     months, buyer = outlooks(tenant, now), buyers_of([tenant])[tenant.pk]
-    money = [*SpendingCap.objects.select_related("project"), *Prepayment.objects.exclude(ends__lte=now)]
+    money: list[Allowance] = [
+        *SpendingCap.objects.select_related("project"),
+        *Prepayment.objects.exclude(ends__lte=now),
+    ]
     context = {
         "standing": standing(tenant, now),
         "months": [(outlook, list(_columns(outlook))) for outlook in months],
