@@ -102,13 +102,22 @@ def _import(actor: Actor, file: Any, **options: str) -> str:
     )
 
 
+class AssignedFilter(admin.SimpleListFilter):
+    title = parameter_name = "assigned"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("no", "No"), ("yes", "Yes")]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(project__isnull=self.value() == "no") if self.value() else queryset
+
+
 @admin.register(SlurmAccount)
 class SlurmAccountAdmin(ReadOnlyAdmin):
     list_display = ["account", "cluster", "assigned_to", "jobs", "gpu_hours", "cpu_hours", "since", "until"]
     fields = list_display
     list_select_related = ["cluster", "project__tenant"]
-    list_filter = ["cluster", ("project", admin.EmptyFieldListFilter)]
-    link_filters = ["project"]
+    list_filter = ["cluster", AssignedFilter]
     search_fields = ["name"]
     actions_list = ["upload"]
     actions_detail = ["assign"]
@@ -136,7 +145,8 @@ class SlurmAccountAdmin(ReadOnlyAdmin):
     def upload(self, request: HttpRequest) -> HttpResponse:
         effect = (
             "Finished jobs enter the ledger, or wait here until their account has a project. Steps, and jobs "
-            f"that Moorage has, are skipped. The best file is from: sacct -aXDP -S DATE -o {FORMAT}"
+            f"that Moorage has, are skipped. The best file is from sacct -aXDP, with these columns: "
+            f"{FORMAT.replace(',', ', ')}."
         )
         return _ask(
             self, request, SacctForm, _import, title="Import sacct output", label="Import", effect=effect
@@ -236,5 +246,5 @@ def ledger_troubles(now: datetime) -> Iterator[list[object]]:
             yield [name, f"Its last check failed: {check.error[:200]}", when(check.finished_at)]
     unknown = SlurmAccount.objects.filter(project=None).count()
     if unknown:
-        url = list_url(SlurmAccount, project__isempty=1)
+        url = list_url(SlurmAccount, assigned="no")
         yield [link(url, "Imported accounts"), f"Without a project: {unknown:,}.", NOTHING]

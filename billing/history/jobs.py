@@ -2,38 +2,32 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from billing.history import cells
-from billing.history.cells import ORIGINAL, UNSET
-from billing.history.columns import FORMAT, OF_JOBS_ONLY, name_of
+from billing.history.cells import ORIGINAL
+from billing.history.columns import OF_JOBS_ONLY, name_of
 from billing.history.frames import Table
+from billing.history.rows import AGAIN, LONGEST, Row, allocation
 from billing.history.source import Source
 from federation.slurm.errors import Unreadable
-from federation.slurm.read import gpus, tres, values
+from federation.slurm.read import gpus
 from federation.slurm.read.accounting import read_accounting
 from federation.slurm.read.answers import entries
 from federation.slurm.read.states import job_state
 from federation.slurm.records import Gpus, JobState
 from tenants.errors import Refused
 
-T = TypeVar("T")
-
 MOST_JSON_BYTES = 200 * 10**6
 MOST_OF_A_KIND = 10**8  # GPUs or CPUs, in one job
-LONGEST = 20 * 366 * 86400
-AGAIN = f"Run sacct with --parsable2 --format={FORMAT}."
-HEADINGS = {name.lower(): name for name in (*FORMAT.split(","), "Elapsed", "Suspended", "AllocCPUS")}
 
-_ID = re.compile(r"(\d{1,10})(?:_(\d{1,9})|\+(\d{1,4}))?")
 _STEP = re.compile(r"\d+(?:[_+]\d+)?(?:\.[a-zA-Z][\w+]*|[.,]\d+(?:\+\d*)?|\.\+)")
 _LIKE_A_NUMBER = re.compile(r"\d+[.,]0+|[1-9]\d{0,2}[.,]\d{3}")
-_TRES = re.compile(r"[^\s=,]+=[^\s=,]*[^\s=,+](?:,[^\s=,]+=[^\s=,]*[^\s=,+])*")
 
 
 class Skip(StrEnum):
@@ -73,36 +67,6 @@ class PastRun(NamedTuple):
     zone: str  # that its times were read in. Empty if they needed none
 
 
-@dataclass(slots=True)
-class _Row:
-    line: int
-    cells: dict[str, str]
-
-    def text(self, name: str) -> str:
-        text = self.cells.get(name, "")
-        return "" if text.lower() in UNSET else text
-
-    def refuse(self, name: str, why: str) -> NoReturn:
-        value = self.cells.get(name, "")[:80]
-        raise Refused(f"Line {self.line}: {HEADINGS.get(name, name)} {value!r} {why}", "file")
-
-    def read(self, name: str, reader: Callable[[str], T]) -> T | None:
-        try:
-            return reader(text) if (text := self.text(name)) else None
-        except ValueError as error:
-            self.refuse(name, str(error))
-
-
-def _allocation(text: str) -> tuple[Gpus, int]:
-    text = text.replace(" ", "")
-    try:
-        if _TRES.fullmatch(text):
-            return gpus.in_tres(text), values.count(tres.amounts(text).get("cpu", "")) or 0
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError(f"is not a list such as cpu=8,gres/gpu=1. {AGAIN}")
-
-
 class Reader:
     """Yields each finished run, and counts the rest. A row that it can't be sure of refuses the file."""
 
@@ -113,7 +77,7 @@ class Reader:
         self.skipped: Counter[Skip] = Counter()
         self.notes: dict[str, None] = {}
         self._plain_ids = self._owners = False  # whether a job's row has had either
-        self._doubted: _Row | None = None
+        self._doubted: Row | None = None
 
     def __iter__(self) -> Iterator[PastRun]:
         self.file.seek(0)
@@ -154,7 +118,7 @@ class Reader:
         if not self.order:
             self.order = self._date_order()
         for line, named in self.table:
-            row = _Row(line, named)
+            row = Row(line, named)
             name = "jobid" if "jobid" in named else "jobidraw"
             timed = row.text("start") or row.text("end")
             if not named[name][:1].isdigit() and (not timed or name_of(named[name]) == name):
@@ -179,7 +143,7 @@ class Reader:
                     return ""
         return ""
 
-    def _is_step(self, row: _Row, name: str) -> bool:
+    def _is_step(self, row: Row, name: str) -> bool:
         text = row.cells[name]
         telling = [row.cells[column] for column in OF_JOBS_ONLY if column in row.cells]
         if _LIKE_A_NUMBER.fullmatch(text):
@@ -199,7 +163,7 @@ class Reader:
         printed = cells.printed_time(text, self.order)
         return cells.moments(printed, self.options.zone), printed.tzinfo is None
 
-    def _span(self, row: _Row, starts: list[datetime]) -> tuple[datetime, datetime, int]:
+    def _span(self, row: Row, starts: list[datetime]) -> tuple[datetime, datetime, int]:
         """Its start, its end, and the seconds between them that it wasn't suspended."""
         ends, _ = row.read("end", self._time) or ([], False)
         roughly = int((ends[0] - starts[0]).total_seconds()) if ends else None
@@ -234,20 +198,9 @@ class Reader:
             row.refuse("end", f"is {length} s after the start, but the job ran {elapsed} s. {ORIGINAL}")
         return start, end, max(0, length - paused) if elapsed is None else elapsed
 
-    def _ids(self, row: _Row, name: str) -> tuple[int, int | None, int | None]:
-        raw = row.read("jobidraw", lambda text: cells.whole(text, near=LONGEST))
-        found = _ID.fullmatch(row.cells[name])
-        if found and found[2]:
-            return int(found[1]), int(found[2]), raw
-        if found:
-            number = raw or int(found[1]) + int(found[3] or 0)
-        elif not (number := raw or row.read(name, lambda text: cells.whole(text, near=LONGEST)) or 0):
-            row.refuse(name, f"is not a job's id. {ORIGINAL}")
-        return number, None, number
-
-    def _resources(self, row: _Row) -> tuple[Gpus, int]:
+    def _resources(self, row: Row) -> tuple[Gpus, int]:
         source = "alloctres" if "alloctres" in row.cells else "reqtres"
-        held, cpus = row.read(source, _allocation) or (gpus.NO_GPUS, 0)
+        held, cpus = row.read(source, allocation) or (gpus.NO_GPUS, 0)
         if not held.count:
             held = gpus.total(row.read("allocgres", gpus.in_gres) or ())
         cpus = cpus or row.read("alloccpus", cells.whole) or row.read("ncpus", cells.whole) or 0
@@ -258,7 +211,7 @@ class Reader:
             self.notes[f"The file has no AllocTRES, so it counts {counted}."] = None
         return held, cpus
 
-    def _run(self, row: _Row, name: str) -> PastRun | Skip:
+    def _run(self, row: Row, name: str) -> PastRun | Skip:
         if self._is_step(row, name):
             return Skip.STEP
         state = job_state((row.text("state").upper().rstrip("+"),))
@@ -280,10 +233,8 @@ class Reader:
         if end > datetime.now(UTC) + timedelta(hours=1):
             row.refuse("end", "is in the future. Give the cluster's own time zone with --zone.")
         held, cpus = self._resources(row)
-        return PastRun(
-            row.line,
-            *self._ids(row, name),
-            *(row.text("cluster"), row.cells.get("account", ""), row.text("user"), row.text("partition")),
-            *(row.text("qos"), row.text("nodelist"), held.count, held.model, cpus, seconds, start, end),
-            self.options.zone.key if local else "",
-        )
+        job, task, raw_id = row.ids(name)
+        where = (row.text("partition"), row.text("qos"), row.text("nodelist"))
+        whose = (row.text("cluster"), row.cells.get("account", ""), row.text("user"))
+        used = (held.count, held.model, cpus, seconds, start, end)
+        return PastRun(row.line, job, task, raw_id, *whose, *where, *used, self.options.zone.key * local)

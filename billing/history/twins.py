@@ -29,7 +29,7 @@ def _wall(moment: datetime, zone: str) -> datetime:
 
 
 def _names(job: int | None, task: int | None, raw_id: int | None) -> set[object]:
-    return {raw_id, None if task is None else (job, task)} - {None}
+    return {name for name in (raw_id, None if task is None else (job, task)) if name is not None}
 
 
 class Twins:
