@@ -25,6 +25,13 @@ from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input, ReasonInput
 
 
+def _for_staff(view: Door, rows: QuerySet[Any]) -> QuerySet[Any]:
+    """To a member one row is a 404, as any other tenant's object is."""
+    if not view.kwargs:
+        view.actor.require_staff()
+    return rows if view.actor.is_staff else rows.none()
+
+
 class SacctQuery(Input):
     cluster = serializers.CharField(max_length=40)
     zone = serializers.CharField(
@@ -100,8 +107,7 @@ class ImportedAccounts(Door, ReadOnlyModelViewSet[SlurmAccount]):
     serializer_class = ImportedAccountSerializer
 
     def get_queryset(self) -> QuerySet[SlurmAccount]:
-        self.actor.require_staff()
-        return SlurmAccount.objects.select_related("cluster", "project__tenant")
+        return _for_staff(self, SlurmAccount.objects.select_related("cluster", "project__tenant"))
 
     @extend_schema(request=AssignmentInput)
     @action(detail=True, methods=["post"])
@@ -144,8 +150,7 @@ class LedgerChecks(Door, ReadOnlyModelViewSet[LedgerCheck]):
     ordering = ("-id",)
 
     def get_queryset(self) -> QuerySet[LedgerCheck]:
-        self.actor.require_staff()
-        return LedgerCheck.objects.select_related("cluster")
+        return _for_staff(self, LedgerCheck.objects.select_related("cluster"))
 
     @extend_schema(request=LedgerCheckInput, responses={202: AskedChecksSerializer})
     def create(self, request: Request) -> Response:
@@ -180,8 +185,7 @@ class LedgerDifferences(Door, ReadOnlyModelViewSet[LedgerDifference]):
     ordering = ("-id",)
 
     def get_queryset(self) -> QuerySet[LedgerDifference]:
-        self.actor.require_staff()
-        return LedgerDifference.objects.select_related("cluster", "tenant")
+        return _for_staff(self, LedgerDifference.objects.select_related("cluster", "tenant"))
 
     @extend_schema(request=ReasonInput)
     @action(detail=True, methods=["post"])
