@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from django.db import connection
+from django.db import connection, transaction
 
 from billing.rating.charges import Metered, Use
 from billing.rating.periods import Period
@@ -55,11 +55,14 @@ def summed_by(
         "also": "".join(f', u."{name}"' for name in also),
         "grouped": ", ".join(map(str, range(1, width + len(also) + 1))),
     }
-    with connection.cursor() as cursor:
+    with transaction.atomic(), connection.cursor() as cursor:
+        # The planner expects far more groups than there are, and would sort the whole month on disk.
+        cursor.execute("SET LOCAL enable_sort = off")
         cursor.execute(SUMS.format(**columns), given)
         for row in cursor:
             tenant, window = flat[row[0] - 1]
             found[tenant, row[width:-1]].append(Metered(Use(*row[1:width]), window, Fraction(row[-1])))
+        transaction.set_rollback(True)  # so that the setting goes, even inside another transaction
     return found
 
 

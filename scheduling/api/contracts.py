@@ -26,20 +26,25 @@ class ReserveSerializer(Input):
     cluster = serializers.CharField(default="", allow_blank=True, help_text="Empty lets Moorage choose.")
 
 
-class PriceSerializer(Input):
+class Dated(Input):
+    effective = Moment(required=False, allow_null=True, help_text=EFFECTIVE)
+
+    def to_representation(self, price: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().to_representation(price).items() if value is not None}
+
+
+class PriceSerializer(Dated):
     gpu_model = serializers.CharField(help_text='"default" covers the other models.')
     tier = serializers.ChoiceField(TIER_CHOICES)
     per_gpu_hour = serializers.DecimalField(max_digits=14, decimal_places=6, normalize_output=True)
-    effective = Moment(default=None, allow_null=True, help_text=EFFECTIVE)
 
 
-class OtherPriceSerializer(Input):
+class OtherPriceSerializer(Dated):
     item = serializers.ChoiceField(OtherPrice.Item.choices)
     name = serializers.CharField(
         default=Price.OTHER_MODELS, help_text="A GPU model, a model, a volume or a fee."
     )
     amount = serializers.DecimalField(max_digits=18, decimal_places=6, normalize_output=True)
-    effective = Moment(default=None, allow_null=True, help_text=EFFECTIVE)
 
 
 class CommitmentSerializer(serializers.ModelSerializer[Commitment]):

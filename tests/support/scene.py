@@ -37,7 +37,17 @@ SECRET = "confidential"
 
 AREAS = [
     import_module(f"tests.support.victims.{area}")
-    for area in ["history", "identity", "approvals", "notebooks", "files", "integrators", "people", "levels"]
+    for area in [
+        "history",
+        "identity",
+        "approvals",
+        "notebooks",
+        "files",
+        "integrators",
+        "people",
+        "levels",
+        "invoices",
+    ]
 ]
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
 # Their parameters name nothing that belongs to a tenant.
