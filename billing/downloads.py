@@ -4,10 +4,12 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from billing.actions.invoices import pdf_of
-from billing.exports.usage import export_response
+from billing.exports.export import Export
+from billing.exports.formats import Dialect, Format
+from billing.exports.response import ExportResponse
+from billing.exports.runs import runs_written
 from billing.models import Invoice, Line
 from billing.reading.tracing import rows_behind
-from tenants.ledger import usage_between
 
 
 def pdf_response(invoice: Invoice) -> HttpResponse:
@@ -17,4 +19,5 @@ def pdf_response(invoice: Invoice) -> HttpResponse:
 
 
 def trace_response(line: Line) -> StreamingHttpResponse:
-    return export_response(usage_between(rows_behind(line), line.starts, line.ends), "csv")
+    pieces = runs_written(rows_behind(line), line.starts, line.ends, Format.CSV, Dialect.EXCEL)
+    return ExportResponse(Export(Format.CSV, pieces))

@@ -38,6 +38,7 @@ STORAGE_SECONDS: int = env.int("STORAGE_SECONDS", 900)
 BILLING_ZONE = ZoneInfo(env.str("BILLING_ZONE", "UTC"))
 INVOICE_PREFIX: str = env.str("INVOICE_PREFIX", "INV")
 CREDIT_NOTE_PREFIX: str = env.str("CREDIT_NOTE_PREFIX", "CN")
+EXPORTS_DIR: str = env.str("EXPORTS_DIR", "")
 SPENDING_SECONDS: int = env.int("SPENDING_SECONDS", 60)
 UNIX_UIDS: range = id_range("MOORAGE_UNIX_UIDS", env.str("UNIX_UIDS", ""))
 UNIX_GIDS: range = id_range("MOORAGE_UNIX_GIDS", env.str("UNIX_GIDS", ""))
@@ -266,6 +267,7 @@ CELERY_BEAT_SCHEDULE = {
         ("ledger checks", "billing.tend_ledger_checks", 30),
         ("events", "billing.record_events", 2),
         ("levels", "billing.watch_levels", 12),
+        ("exports", "billing.write_exports", 12),
     )
 }
 CELERY_BEAT_SCHEDULE["spending"] = {

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from django.db.models import F
 from django.utils.text import Truncator
 
+from billing.admin.exports import failing_exports
 from billing.admin.history import ledger_troubles
 from federation.models import Cluster
 from inference.models import Endpoint
@@ -75,6 +76,7 @@ def needing_attention(now: datetime) -> list[Row]:
         "bookings": _unconfirmed_bookings,
         "quotas": _full_quotas,
         "ledgers": ledger_troubles,
+        "exports": failing_exports,
     }
     rows: list[Row] = []
     for kind, find in kinds.items():

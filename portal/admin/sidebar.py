@@ -20,6 +20,7 @@ GROUPS = {
         ("Prepaid credit", "account_balance_wallet", "admin:billing_prepayment_changelist"),
         ("Grants", "redeem", "admin:billing_grant_changelist"),
         ("Spending caps", "money_off", "admin:billing_spendingcap_changelist"),
+        ("Scheduled exports", "schedule_send", "admin:billing_exportschedule_changelist"),
         ("Tenants' details", "contact_mail", "admin:billing_buyer_changelist"),
         ("Operator's details", "storefront", "admin:billing_seller_changelist"),
     ],

@@ -16,6 +16,7 @@ from portal.pages import (
     tenant,
     tokens,
     usage,
+    usage_export,
     webhooks,
     workloads,
 )
@@ -63,7 +64,7 @@ urlpatterns = [
     path("keys/<int:key_id>/revoke/", keys.revoke, name="key-revoke"),
     path("budgets/", budgets.index, name="budgets"),
     path("usage/", usage.index, name="usage"),
-    path("usage/export/", usage.export, name="usage-export"),
+    path("usage/export/", usage_export.download, name="usage-export"),
     path("contract/", contract.index, name="contract"),
     path("service-levels/", levels.index, name="service-levels"),
     path("settings/", tenant.index, name="settings"),

@@ -41,6 +41,7 @@ def settings(root: Path, port: int, secret_key: str, database_url: str, redis_ur
         "MOORAGE_ALLOWED_HOSTS": HOST,
         # django-environ drops the slash after the empty host, so an absolute path makes four.
         "MOORAGE_EMAIL_URL": f"filemail:///{root}/mail",
+        "MOORAGE_EXPORTS_DIR": str(root / "exports"),
         "MOORAGE_STAFF_MFA": "false",
         **SHORT_WAITS,
     }

@@ -38,6 +38,7 @@ SECRET = "confidential"
 AREAS = [
     import_module(f"tests.support.victims.{area}")
     for area in [
+        "exports",
         "history",
         "identity",
         "approvals",

@@ -2,12 +2,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from billing.exports.usage import as_csv
+from billing.exports.formats import Dialect, Format
+from billing.exports.runs import runs_written
 from tenants.actions.institutions import affiliate, create_institution, disaffiliate
 from tenants.actions.tenants import close_tenant
 from tenants.admin.cells import list_url
 from tenants.errors import Conflict, Forbidden, NotFound
-from tenants.ledger import usage_between
 from tenants.models import Affiliation, ChangeRequest, Institution, UsageRow
 
 
@@ -75,6 +75,7 @@ def test_an_export_has_the_institution_and_the_reservation(acme):
     start, end = datetime(2030, 1, 1, tzinfo=UTC), datetime(2030, 1, 2, tzinfo=UTC)
     row = {"key": "k", "project": "main", "meter": "gpu_seconds", "quantity": 60, "start": start, "end": end}
     UsageRow.objects.create(tenant=acme.tenant, institution="law", reservation="r1", **row)
-    header, line = "".join(as_csv(usage_between(UsageRow.objects.all(), start, end))).splitlines()
+    pieces = runs_written(UsageRow.objects.all(), start, end, Format.CSV, Dialect.PLAIN)
+    header, line = b"".join(pieces).decode().splitlines()
     assert header.endswith(",gpu_model,institution,reservation,model,estimated")
     assert line.endswith(",law,r1,,false")
