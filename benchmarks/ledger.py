@@ -39,17 +39,19 @@ FILL = """
         FROM event
     ), made AS (
         SELECT tenant, person, 'slurm:hq:' || n || ':' || extract(epoch FROM began)::bigint AS source,
-            slice::text AS part, left(hash, 12) AS workload, (ARRAY['hq', 'campus', 'standby'])[1 + n %% 3] AS cluster,
-            n AS job, (ARRAY['guaranteed', 'flexible', 'reclaimable'])[1 + a / 1000000 %% 3] AS tier,
+            slice::text AS part, left(hash, 12) AS workload, n AS job,
+            (ARRAY['hq', 'campus', 'standby'])[1 + n %% 3] AS cluster,
+            (ARRAY['guaranteed', 'flexible', 'reclaimable'])[1 + a / 1000000 %% 3] AS tier,
             (ARRAY['h100', 'a100', 'l40s'])[1 + n %% 3] AS gpu_model, '' AS model, 'gpu_seconds' AS meter,
             300 * gpus AS quantity, began + (slice - 1) * interval '5 min' AS start,
             began + slice * interval '5 min' AS "end"
         FROM drawn, generate_series(1, %(slices)s) slice WHERE run
         UNION ALL
-        SELECT tenant, person, 'call:' || left(hash, 24), meter, '', '', NULL, '', '',
+        SELECT tenant, person, 'call:' || left(hash, 24), meter, '', NULL, '', '', '',
             (ARRAY['chat', 'code', 'embed'])[1 + n %% 3], meter, tokens, began, began
-        FROM drawn,
-            LATERAL (VALUES ('input_tokens', 20 + b %% 4000), ('output_tokens', 1 + a %% 900)) m(meter, tokens)
+        FROM drawn, LATERAL (
+            VALUES ('input_tokens', 20 + b %% 4000), ('output_tokens', 1 + a %% 900)
+        ) m(meter, tokens)
         WHERE NOT run
     )
     INSERT INTO tenants_usagerow (
@@ -57,8 +59,8 @@ FILL = """
         gpu_model, reservation, model, meter, quantity, start, "end", retraction, recorded_at
     )
     SELECT source || ':' || part, source, tenant, 'project-' || person %% 5,
-        'member-' || person || '@tenant-' || tenant || '.example', 'partner-' || person %% 3, workload, cluster,
-        job, tier, gpu_model, '', model, meter, quantity, start, "end", false, "end"
+        'member-' || person || '@tenant-' || tenant || '.example', 'partner-' || person %% 3, workload,
+        cluster, job, tier, gpu_model, '', model, meter, quantity, start, "end", false, "end"
     FROM made ORDER BY "end"
 """
 

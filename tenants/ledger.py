@@ -59,9 +59,13 @@ def visible_usage(actor: Actor) -> QuerySet[UsageRow]:
     return rows.filter(project__in=list(actor.projects().values_list("slug", flat=True)))
 
 
-def within(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> QuerySet[UsageRow]:
+def check_period(start: datetime, end: datetime) -> None:
     if start >= end:
         raise Refused("The period is empty: its start must come before its end.")
+
+
+def within(rows: QuerySet[UsageRow], start: datetime, end: datetime) -> QuerySet[UsageRow]:
+    check_period(start, end)
     return rows.filter(Q(end__gt=start) | Q(start__gte=start), start__lt=end)
 
 

@@ -2,30 +2,28 @@ from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 
-from django import forms
 from django.db.models import Min, Q, QuerySet, Sum
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
-from django.utils.http import content_disposition_header
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from billing.exports.usage import export_response
 from portal.pages.charts import daily_chart
 from portal.pages.door import PageRequest, page
-from portal.pages.forms import DATES, Form
 from portal.pages.listing import Filter, Listing, Sort, listing
 from portal.pages.periods import Period, usual_periods
 from portal.pages.serving.spending import by_project, estimated_tokens, token_use, visible_spending
+from portal.pages.usage_export import PeriodForm, export_choices
 from portal.pages.workloads import TIERS
 from tenants.errors import Refused
-from tenants.ledger import totals_between, usage_between, usage_by_source, visible_usage
+from tenants.ledger import totals_between, usage_by_source, visible_usage
 from tenants.models import Meter, UsageRow
 from tenants.models.usage import OF_JOBS
 
 MOST_DAYS_CHARTED = 190
 DIMENSIONS = {"project": _("By project"), "tier": _("By tier"), "gpu_model": _("By GPU model")}
+HELD = (Meter.BOOKED_GPU_SECONDS, Meter.STORAGE_GB_HOURS)  # they belong to no run
 # Of runs, each of which is several rows of the ledger.
 SORTS = (
     Sort("project", _("Project"), Min("project")),
@@ -35,23 +33,6 @@ SORTS = (
     Sort("start", _("Start"), "began", descending=True),
     Sort("used", _("Used"), Sum("quantity", filter=Q(meter=Meter.GPU_SECONDS), default=0), descending=True),
 )
-
-
-class PeriodForm(Form):
-    first = forms.DateField(label=_("From"), required=False, validators=DATES)
-    last = forms.DateField(label=_("To"), required=False, validators=DATES)
-
-    def period(self) -> Period:
-        values = self.values()
-        month = Period.month_of(values["first"] or values["last"] or timezone.now().date())
-        period = Period(values["first"] or month.first, values["last"] or month.last)
-        if period.first > period.last:
-            raise Refused(gettext("The period ends before it starts."))
-        return period
-
-
-class ExportForm(PeriodForm):
-    format = forms.ChoiceField(choices=[("csv", "CSV"), ("json", "JSON")])
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +55,8 @@ def _shares(totals: dict[tuple[str, ...], Decimal], position: int) -> list[Share
 def _runs(rows: QuerySet[UsageRow], period: Period) -> QuerySet:
     """Only their sources, so that only one page of them has to be added up."""
     touching = rows.filter(Q(end__gt=period.start) | Q(start__gte=period.start), start__lt=period.end)
-    return touching.values("source").annotate(began=Min("start")).order_by("-began", "source")
+    runs = touching.exclude(meter__in=HELD).values("source")
+    return runs.annotate(began=Min("start")).order_by("-began", "source")
 
 
 def _page_of_runs(request: PageRequest, runs: QuerySet, projects: set[str]) -> Listing:
@@ -103,11 +85,11 @@ def index(request: PageRequest) -> HttpResponse:
     tokens, estimated = token_use(spending, period), estimated_tokens(request.actor, period)
     totals = totals_between(rows, period.start, period.end, "meter", *DIMENSIONS)
     runs = _runs(rows, period)
-    shown = _page_of_runs(request, runs, {project for _meter, project, *_rest in totals})
+    shown = _page_of_runs(request, runs, {key[1] for key in totals if key[0] not in HELD})
     places = {run["source"]: place for place, run in enumerate(shown)}
     on_page = sorted(
         usage_by_source(rows.filter(source__in=places), period.start, period.end),
-        key=lambda pair: (places[pair[0]], "cpu" in pair[1].meter),
+        key=lambda pair: (places[pair[0]], "cpu" in pair[1].meter, pair[1].meter),
     )
     context = {
         "period": period,
@@ -121,20 +103,10 @@ def index(request: PageRequest) -> HttpResponse:
         "estimated": sum(estimated.values()),
         "token_models": [(line, estimated.get(line.name)) for line in tokens.models],
         "runs": runs.count(),
+        "held": any(key[0] in HELD for key in totals),
+        "export": export_choices(request.actor),
         "page": shown,
         "rows": [usage for _source, usage in on_page],
         "visible_projects": set(request.actor.projects().values_list("slug", flat=True)),
     }
     return render(request, "pages/usage.html", context, status=400 if problem else 200)
-
-
-@page("GET")
-def export(request: PageRequest) -> StreamingHttpResponse:
-    form = ExportForm(request.GET)
-    period, file_format = form.period(), form.values()["format"]
-    response = export_response(
-        usage_between(visible_usage(request.actor), period.start, period.end), file_format
-    )
-    name = f"usage-{request.tenant.slug}-{period.first}-{period.last}.{file_format}"
-    response["Content-Disposition"] = content_disposition_header(True, name) or ""
-    return response
