@@ -77,11 +77,12 @@ def _scale() -> None:
         troubled.add(decision.endpoint)
 
     live, now = live_replicas(), timezone.now()
-    changed = [
-        endpoint
-        for endpoint in Endpoint.unscoped.filter(pk__in=serving.endpoints)
-        if show(endpoint, [r for r in live if r.endpoint_id == endpoint.pk], serving.closed[endpoint.pk], now)
-    ]
+    changed = []
+    for endpoint in Endpoint.unscoped.filter(pk__in=serving.endpoints):
+        its = [replica for replica in live if replica.endpoint_id == endpoint.pk]
+        starved = serving.halted(endpoint) if endpoint.wanted_replicas and not its else ""
+        if show(endpoint, its, serving.closed[endpoint.pk] or starved, now):
+            changed.append(endpoint)
     if changed:
         announce(changed)
 

@@ -36,22 +36,25 @@ def _caps(ids: Collection[int], per: Per, now: datetime) -> dict[int, Caps]:
     return {pk: Caps(tuple(schedules[pk]), overrides[pk]) for pk in ids}
 
 
-def _accounts(ids: Collection[int], now: datetime) -> dict[int, Account]:
+def _accounts(ids: Collection[int], now: datetime) -> dict[tuple[int, bool], Account]:
+    """By project, and by whether the key is an evaluation's, which a refusal would end half done."""
     projects = list(Project.objects.filter(pk__in=ids).select_related("tenant"))
     standing = standings({project.tenant for project in projects}, now)
+    terms = {project.pk: standing[project.tenant_id].of_project(project, now) for project in projects}
     days, weeks = _caps(ids, Per.DAY, now), _caps(ids, Per.WEEK, now)
     return {
-        project.pk: Account(
+        (project.pk, evaluating): Account(
             project=project.pk,
             slug=project.slug,
             tenant=project.tenant_id,
             priority=standing[project.tenant_id].priority,
-            closed=standing[project.tenant_id].of_project(project, now).closed_because,
+            closed=terms[project.pk].barred_because if evaluating else terms[project.pk].closed_because,
             regions=project.allowed_regions,
             day=days[project.pk],
             week=weeks[project.pk],
         )
         for project in projects
+        for evaluating in (False, True)
     }
 
 
@@ -61,7 +64,7 @@ def read_grants() -> dict[bytes, Grant]:
     return {
         bytes.fromhex(digest): Grant(
             key=pk,
-            account=accounts[project],
+            account=accounts[project, purpose == Key.Purpose.EVALUATION],
             expires=expires_at.timestamp(),
             requests_per_minute=requests or 0,
             tokens_per_minute=tokens or 0,
