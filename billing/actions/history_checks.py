@@ -97,11 +97,13 @@ def _fail(check: LedgerCheck, why: str) -> None:
     waiting = LedgerCheck.objects.filter(pk=check.pk, state=State.PENDING)
     if waiting.update(state=State.FAILED, error=why, finished_at=timezone.now()):
         audit.record(CHECKER, "ledger.check_failed", check.cluster, None, error=why)
-        _tell_staff(
-            f"The ledger could not be checked against {check.cluster}",
-            f"{why}\n\nThe next night's check covers the same days. To try now: "
-            f"moorage usage check --cluster {check.cluster}",
+        again = f"moorage usage check --cluster {check.cluster}"
+        advice = (
+            f"To try again: {again} --month {check.month:%Y-%m}"
+            if check.month
+            else f"The next night's check covers the same days. To try now: {again}"
         )
+        _tell_staff(f"The ledger could not be checked against {check.cluster}", f"{why}\n\n{advice}")
 
 
 def _keep_differences(cluster: Cluster, found: Comparison) -> list[LedgerDifference]:

@@ -124,6 +124,9 @@ def test_one_check_a_night_and_a_failure_is_reported(world, unscoped):
     assert doubt.startswith("hq hasn't been metered since")
     tend_checks(now + timedelta(days=1))
     assert "hasn't run the check" in LedgerCheck.objects.latest("pk").error
+    ask_for_checks(world.staff, "hq", "2025-03")
+    run_checks(hq)
+    assert "--cluster hq --month 2025-03" in Letter.objects.latest("pk").body
 
 
 def test_the_check_agrees_with_real_slurm_and_finds_a_planted_difference(lab):
