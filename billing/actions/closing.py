@@ -15,7 +15,7 @@ from billing.actions.holdings import meter_holdings
 from billing.models import Invoice
 from billing.rating.charges import Metered
 from billing.rating.lines import Item, items_of, unbilled
-from billing.rating.periods import Period, period_of
+from billing.rating.periods import Period, months_in, period_of
 from billing.rating.rate import rate, windows
 from billing.rating.terms import Agreement
 from billing.reading.agreeing import disagreements
@@ -83,6 +83,17 @@ def _currencies_in_force(agreements: Sequence[Agreement], period: Period) -> Ite
         )
 
 
+def _passed_over(month: date, agreements: Sequence[Agreement], issued: Sequence[Invoice]) -> Iterator[str]:
+    """Of the months under contract since the tenant's first invoice."""
+    zone, done = settings.BILLING_ZONE, {invoice.month for invoice in issued}
+    if not done or min(done) >= month:
+        return
+    since = Period(period_of(min(done), zone).start, period_of(month, zone).start)
+    for earlier in months_in(since, zone):
+        if earlier not in done and any(_currencies_in_force(agreements, period_of(earlier, zone))):
+            yield f"No invoice was issued for {earlier:%Y-%m}. A month isn't billed until it is closed."
+
+
 def _draft(
     month: date, tenants: Collection[Tenant], issued: Mapping[int, list[Invoice]], through: int
 ) -> Closed:
@@ -109,7 +120,8 @@ def _draft(
             for row in done.values()
         ]
         for currency in sorted(due.keys() - done.keys()):
-            drafts.add(tenant, currency, due[currency], basis, doubts[tenant.pk])
+            warnings = [*doubts[tenant.pk], *_passed_over(month, agreements[tenant.pk], issued[tenant.pk])]
+            drafts.add(tenant, currency, due[currency], basis, warnings)
     return Closed(drafts.save(), skipped)
 
 

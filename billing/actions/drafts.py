@@ -11,7 +11,7 @@ from django.db import connection
 
 from billing.models import Adjustment, Invoice
 from billing.rating.charges import Kind
-from billing.rating.drawing import draw
+from billing.rating.drawing import netted, spend
 from billing.rating.lines import Item, in_order
 from billing.rating.money import percent_of
 from billing.rating.periods import period_of
@@ -102,9 +102,17 @@ class Drafts:
         ]
         pots = self.pots[tenant.pk, currency]
         names = {row.pk: f"Prepaid credit: {row.reference}" for row in pots}
+        costs = [
+            (period_of(month, settings.BILLING_ZONE), _sum(item for item in items if item.month == month))
+            for month in sorted({item.month for item in items})
+        ]
         items += [
-            self._amount(Kind.PREPAID, currency, names[pk], -amount, prepayment=pk)
-            for pk, amount in draw(pots.values(), self.period, _sum(items)).items()
+            self._amount(Kind.PREPAID, currency, names[pot.id], pot.used - after.used, prepayment=pot.id)
+            for pot, after in sorted(
+                zip(pots.values(), spend(pots.values(), netted(costs)), strict=True),
+                key=lambda pair: (pair[0].term.end, pair[0].id),
+            )
+            if pot.used != after.used
         ]
         buyer, subtotal = self.buyers[tenant.pk], _sum(items)
         tax = percent_of(subtotal, buyer.tax_percent, currency)

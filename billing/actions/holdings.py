@@ -50,8 +50,9 @@ def _reservations(now: datetime, month_starts: datetime) -> Iterator[tuple[Holdi
     for row in open_ones:
         mark = marks.get(row.source) or HoldingMark(source=row.source, until=row.starts)
         until = min(now, row.last)
-        if not row.in_slurm and row.last > now:
-            mark.until = now  # its nodes aren't set aside, so that time is nobody's to pay for
+        # Cancelling clears `in_slurm` too, but the time up to then was held.
+        if not row.in_slurm and row.cancelled_at is None:
+            mark.until = until  # its nodes aren't set aside, so that time is nobody's to pay for
             yield mark, None
         elif (
             until == row.last

@@ -80,6 +80,7 @@ def _lines(invoice: Invoice, accent: Color) -> Table:
         rows,
         [WIDTH * part for part in (0.52, 0.18, 0.13, 0.17)],
         repeatRows=1,
+        splitInRow=1,
         style=[*FLUSH, *rules, *padded],
     )
 

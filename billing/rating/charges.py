@@ -12,7 +12,7 @@ class Kind(StrEnum):
     """Of a charge, or of an invoice's line. Invoices list them in this order."""
 
     RESERVED = "reserved"  # a contract's reserved GPUs, used or not
-    GUARANTEED = "guaranteed"  # work on those, which costs nothing more
+    GUARANTEED = "guaranteed"  # work on those, which costs nothing more while they are paid for
     RESERVATION = "reservation"  # booked GPUs, used or not
     BOOKED = "booked"  # work on those, which costs nothing more
     FLEXIBLE = "flexible"

@@ -1,6 +1,6 @@
 """Drawing on prepaid credit, or on grants."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -43,3 +43,16 @@ def spend(pots: Iterable[Pot], costs: Iterable[tuple[Period, Decimal]]) -> list[
         drawn = draw(after, period, cost)
         after = [Pot(pot.id, pot.term, pot.size, pot.used + drawn.get(pot.id, 0)) for pot in after]
     return after
+
+
+def netted(costs: Sequence[tuple[Period, Decimal]]) -> list[tuple[Period, Decimal]]:
+    """The same total with one sign, so that no credit is drawn for a cost that another period gives back."""
+    sign = -1 if sum(cost for _, cost in costs) < 0 else 1
+    offset = sum((abs(cost) for _, cost in costs if cost * sign < 0), Decimal(0))
+    left = []
+    for period, cost in reversed(costs):
+        if cost * sign > 0:
+            taken = min(abs(cost), offset)
+            offset -= taken
+            left.append((period, cost - sign * taken))
+    return left[::-1]

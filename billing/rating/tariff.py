@@ -19,6 +19,8 @@ class Rule(NamedTuple):
 
 
 RESERVED = Rule(Kind.RESERVED, "Reserved GPUs", ("guaranteed",))
+GUARANTEED = Rule(Kind.GUARANTEED, "Work on reserved GPUs, included", FREE)
+OUTLASTING = Rule(Kind.GUARANTEED, "Work that outlasted its contract", ("guaranteed", "flexible"))
 RESERVATION = Rule(Kind.RESERVATION, "Reservations", ("reservation", "flexible"))
 STORAGE = Rule(Kind.STORAGE, "Storage", ("storage",))
 TOKENS = {
@@ -27,15 +29,15 @@ TOKENS = {
 }
 
 
-def _time_rule(use: Use, of_gpus: bool) -> Rule:
+def _time_rule(use: Use, of_gpus: bool, in_term: bool) -> Rule:
     if use.meter.startswith("waived_"):
         return Rule(Kind.WAIVED, "Time on a lost cluster, not charged", FREE)
     if use.booked:
         return Rule(Kind.BOOKED, "Work in reservations, included", FREE)
-    if use.tier == "guaranteed":
-        return Rule(Kind.GUARANTEED, "Work on reserved GPUs, included", FREE)
     if not of_gpus:
         return Rule(Kind.CPU, "CPU time", ("cpu",))
+    if use.tier == "guaranteed":
+        return GUARANTEED if in_term else OUTLASTING
     # A job on a QOS of the site's own has no tier, and nothing preempts it.
     tier = use.tier or "flexible"
     if use.dedicated:
@@ -126,7 +128,7 @@ class Tariff:
         if use.meter == "booked_gpu_seconds":
             return RESERVATION, use.gpu_model, metered / HOUR, Unit.GPU_HOUR
         of_gpus = use.meter.endswith("gpu_seconds")
-        rule, hours = _time_rule(use, of_gpus), metered / HOUR
+        rule, hours = _time_rule(use, of_gpus, bool(self.in_force)), metered / HOUR
         if use.meter.startswith("refunded_"):
             rule, hours = (
                 Rule(Kind.REFUND, f"Lost time given back ({rule.words.lower()})", rule.items),

@@ -84,6 +84,8 @@ def _rated(scope: Scope) -> Iterator[Charge]:
 
 def _source(charge: Charge) -> str:
     """Time that was given back comes off what it was charged as."""
+    if charge.use and charge.use.tier == Kind.GUARANTEED:
+        return Kind.RESERVED
     if charge.kind == Kind.REFUND and charge.use:
         return "endpoint" if charge.use.dedicated else charge.use.tier or "flexible"
     return charge.kind

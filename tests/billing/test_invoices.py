@@ -25,9 +25,9 @@ from billing.models import Invoice, InvoicePdf, Line
 from billing.reading.tracing import trace
 from inference.actions.endpoints import create_model
 from inference.actions.keys import create_key
-from tenants.actions.contracts import Rate, Reserve
+from tenants.actions.contracts import OtherRate, Rate, Reserve
 from tenants.errors import Conflict, Forbidden, Refused
-from tenants.models import Letter, TermsVersion
+from tenants.models import Contract, Letter, TermsVersion
 from tests.support.calls import book_call
 from tests.support.configs import SMOLLM2
 from tests.support.money import FEBRUARY, JANUARY, MARCH, PRICES, amend, at, invoice_for, issue, used
@@ -311,3 +311,53 @@ def test_a_process_killed_while_closing_leaves_no_partial_or_second_invoice(comm
     close_month(world.staff, JANUARY)
     assert sorted(Invoice.objects.values_list("tenant__slug", "total")) == [("acme", 6), ("other", 3)]
     check_traces()
+
+
+def test_cpu_time_is_charged_on_the_tier_that_reserved_gpus_make_the_default(world):
+    prices = PRICES | {"other_prices": (OtherRate("cpu", "default", Decimal("0.5")),)}
+    acme = world.customer("acme", reserved={"h100": 1}, **prices)
+    used(acme, at(1, 10), 10, meter="cpu_seconds", gpu_model="", tier=acme.submit(gpus=0).tier)
+    assert ("CPU time", 1, 5) in amounts(invoice_for(world, acme, JANUARY))
+
+
+def test_guaranteed_work_is_charged_once_its_gpus_are_no_longer_paid_for(world):
+    acme = world.customer("acme", reserved={"h100": 1}, **PRICES)
+    Contract.objects.update(ends=at(1, 2))
+    used(acme, at(1, 1, 20), 14, tier="guaranteed")
+    used(acme, at(1, 2), 1, tier="guaranteed", meter="refunded_gpu_seconds")
+    assert [(words, amount) for words, _, amount in amounts(invoice_for(world, acme, JANUARY))] == [
+        ("1 reserved GPU: h100", 48),
+        ("Work on reserved GPUs, included: h100", 0),
+        ("Work that outlasted its contract: h100", 20),
+        ("Lost time given back (work that outlasted its contract): h100", -2),
+    ]
+    check_traces()
+    report = world.api(world.staff).get("/api/v1/report/", {"from": "2024-01-01", "to": "2024-02-01"})
+    assert [row["total"] for row in report.json()["revenue"]] == ["66.00"]
+
+
+def test_late_usage_draws_on_the_credit_that_was_good_in_its_month(world, acme):
+    set_prepayment(world.staff, acme.tenant, "Old", Decimal(50), starts=at(1, 1), ends=at(2, 1))
+    set_prepayment(world.staff, acme.tenant, "New", Decimal(5), starts=at(2, 1))
+    used(acme, at(1, 10), 10)
+    invoice_for(world, acme, JANUARY)
+    used(acme, at(1, 31), 4)
+    used(acme, at(2, 10), 10)
+    february = invoice_for(world, acme, FEBRUARY)
+    assert amounts(february)[2:] == [("Prepaid credit: Old", 2, -12), ("Prepaid credit: New", 2, -5)]
+    assert february.total == 25
+
+
+def test_the_reviewer_is_told_of_a_month_that_was_passed_over(world, acme):
+    invoice_for(world, acme, JANUARY)
+    (draft,) = close_month(world.staff, MARCH).drafts
+    assert "No invoice was issued for 2024-02. A month isn't billed until it is closed." in draft.warnings
+    discard_invoice(world.staff, draft)
+    assert invoice_for(world, acme, FEBRUARY).warnings == invoice_for(world, acme, MARCH).warnings == []
+
+
+def test_a_credit_note_whose_reason_fills_pages_can_be_issued(world, acme):
+    used(acme, at(1, 10))
+    note = draft_credit_note(world.staff, invoice_for(world, acme, JANUARY), "job\n" * 200)
+    pages = PdfReader(io.BytesIO(pdf_of(issue(world, note)))).pages
+    assert "".join(page.extract_text() for page in pages).count("job") == 200

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from billing.rating.charges import Kind, Metered, Use
 from billing.rating.credits import Breach
-from billing.rating.drawing import Pot, draw
+from billing.rating.drawing import Pot, draw, netted
 from billing.rating.lines import items_of, unbilled
 from billing.rating.money import in_currency
 from billing.rating.periods import Period, period_of
@@ -276,3 +276,10 @@ def test_credit_that_expires_first_is_drawn_first_and_a_refund_goes_back():
         {2: 40, 1: 70},
         {1: -30},
     ]
+
+
+@pytest.mark.parametrize(
+    ("costs", "left"), [((-4, 10), [6]), ((10, -4), [6]), ((4, -10), [-6]), ((3, 5), [3, 5]), ((2, -2), [0])]
+)
+def test_a_correction_is_set_against_the_other_months_before_credit_is_drawn(costs, left):
+    assert [cost for _, cost in netted([(FEBRUARY, Decimal(cost)) for cost in costs])] == left

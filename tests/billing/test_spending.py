@@ -162,3 +162,11 @@ def test_reservations_and_folders_reach_the_ledger_once(world, acme):
         (booking.pk,): 8 * 6 * 3600,
         ("",): 10 * 300,
     }
+
+
+def test_a_reservation_that_slurm_never_had_is_not_charged_even_if_no_worker_saw_it_run(world, acme):
+    book_reservation(acme.admin, acme.project, gpus=8, gpu_model="a100", ends=timezone.now() + HOUR)
+    Reservation.objects.update(starts=at(1, 10), ends=at(1, 12))
+    for _ in range(2):
+        meter_holdings(at(1, 13))
+    assert not UsageRow.objects.exists()
