@@ -1,15 +1,17 @@
 """An invoice as a file, for the portal, the API and the admin."""
 
+from fractions import Fraction
+
 from django.http import HttpResponse, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from billing.actions.invoices import pdf_of
 from billing.exports.export import Export
-from billing.exports.formats import Dialect, Format
+from billing.exports.formats import ROWS_A_PIECE, Dialect, Format, written
 from billing.exports.response import ExportResponse
-from billing.exports.runs import runs_written
 from billing.models import Invoice, Line
-from billing.reading.tracing import rows_behind
+from billing.rating.money import rounded
+from billing.reading.tracing import NAMED, trace
 
 
 def pdf_response(invoice: Invoice) -> HttpResponse:
@@ -19,5 +21,15 @@ def pdf_response(invoice: Invoice) -> HttpResponse:
 
 
 def trace_response(line: Line) -> StreamingHttpResponse:
-    pieces = runs_written(rows_behind(line), line.starts, line.ends, Format.CSV, Dialect.EXCEL)
+    """`source` names the run or the request. The quantities sum to the line's, in the ledger's unit."""
+    rows = (
+        {name: None if row[name] is None else str(row[name]) for name in NAMED}
+        | {
+            "quantity": rounded(Fraction(row["metered"])).normalize(),
+            "start": row["first"],
+            "end": row["last"],
+        }
+        for row in trace(line, "first").iterator(ROWS_A_PIECE)
+    )
+    pieces = written([*NAMED, "quantity", "start", "end"], rows, Format.CSV, Dialect.EXCEL)
     return ExportResponse(Export(Format.CSV, pieces))

@@ -7,8 +7,9 @@ from django.db import transaction
 
 from billing.models.history import ImportedRun, SlurmAccount
 from federation.models import Cluster
-from scheduling.models import Run
+from scheduling.models import Reservation, Run
 from scheduling.site.imported import IMPORTED, hold_new_runs, source_of
+from scheduling.site.refunding import refund_of
 from tenants import slurm_names
 from tenants.access import Actor
 from tenants.actions import audit
@@ -50,6 +51,11 @@ def enter_in_ledger(cluster: Cluster, runs: Sequence[ImportedRun]) -> None:
     institutions = {
         (t, u): slug for t, u, slug in affiliations.values_list("tenant", "user", "institution__slug")
     }
+    named = {run.reservation.removeprefix(slurm_names.PREFIX) for run in runs} - {""}
+    booked = {
+        (row.slurm_name, row.project_id): row.pk
+        for row in Reservation.objects.filter(cluster=cluster, pk__in=named)
+    }
     rows = []
     for run in runs:
         project = run.account.project
@@ -68,12 +74,15 @@ def enter_in_ledger(cluster: Cluster, runs: Sequence[ImportedRun]) -> None:
                 slurm_job_id=run.raw_id or run.job,
                 tier=run.tier,
                 gpu_model=run.gpu_model,
+                reservation=booked.get((run.reservation, project.pk), ""),
                 meter=Meter.GPU_SECONDS if run.gpus else Meter.CPU_SECONDS,
                 quantity=run.quantity,
                 start=run.start,
                 end=run.end,
             )
         )
+        if run.node_failed:
+            rows += refund_of(rows[-1], "lost", run.start, run.end)
     UsageRow.objects.bulk_create(rows, ignore_conflicts=True)
 
 

@@ -100,6 +100,8 @@ class _Store:
             start=run.start,
             end=run.end,
             zone=run.zone,
+            node_failed=run.node_failed,
+            reservation=run.reservation[:60],
         )
         for total in (account, self.result):
             total.gpu_seconds += row.quantity if row.gpus else 0

@@ -7,6 +7,7 @@ from billing.history.cells import UNSET
 
 FORMAT = (
     "JobID,JobIDRaw,Cluster,Account,User,Partition,QOS,State,Submit,Start,End,ElapsedRaw,AllocTRES,NodeList"
+    ",Reservation"
 )
 # Blank on a step's row. That tells a step from its job once a spreadsheet has turned 12.0 into 12.
 OF_JOBS_ONLY = ("user", "uid", "partition", "qos", "timelimit", "timelimitraw", "priority", "reqtres")

@@ -65,6 +65,8 @@ class PastRun(NamedTuple):
     start: datetime
     end: datetime
     zone: str  # that its times were read in. Empty if they needed none
+    node_failed: bool
+    reservation: str
 
 
 class Reader:
@@ -112,6 +114,7 @@ class Reader:
                     *(line, job.root_id, job.array_task, job.id, cluster, job.account, job.user),
                     *(job.partition, job.qos, ",".join(job.nodes), job.gpus, job.gpu_model, job.cpus),
                     *(job.elapsed_seconds, job.started, job.ended, ""),
+                    *(job.state is JobState.NODE_FAILED, job.reservation),
                 )
 
     def _rows(self) -> Iterator[PastRun | Skip]:
@@ -237,4 +240,5 @@ class Reader:
         where = (row.text("partition"), row.text("qos"), row.text("nodelist"))
         whose = (row.text("cluster"), row.cells.get("account", ""), row.text("user"))
         used = (held.count, held.model, cpus, seconds, start, end)
-        return PastRun(row.line, job, task, raw_id, *whose, *where, *used, self.options.zone.key * local)
+        how = (self.options.zone.key * local, state is JobState.NODE_FAILED, row.text("reservation"))
+        return PastRun(row.line, job, task, raw_id, *whose, *where, *used, *how)

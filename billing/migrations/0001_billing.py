@@ -1036,6 +1036,8 @@ class Migration(migrations.Migration):
                 ("gpu_model", models.CharField(max_length=60)),
                 ("cpus", models.PositiveIntegerField()),
                 ("seconds", models.PositiveIntegerField()),
+                ("node_failed", models.BooleanField(default=False)),
+                ("reservation", models.CharField(blank=True, help_text="As Slurm names it.", max_length=60)),
                 ("start", models.DateTimeField()),
                 ("end", models.DateTimeField()),
                 (

@@ -50,6 +50,8 @@ class ImportedRun(models.Model):
     start = models.DateTimeField()
     end = models.DateTimeField()
     zone = models.CharField(max_length=60, help_text="That its times were read in, if they needed one.")
+    node_failed = models.BooleanField(default=False)
+    reservation = models.CharField(max_length=60, blank=True, help_text="As Slurm names it.")
 
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="account__project__tenant")
 

@@ -17,7 +17,7 @@ REFUNDS: dict[str, Meter] = {
 SERVING = (Workload.Kind.NOTEBOOK, Workload.Kind.SERVICE, Workload.Kind.REPLICA)
 
 
-def _part(row: UsageRow, why: str, start: datetime, end: datetime) -> Iterator[UsageRow]:
+def refund_of(row: UsageRow, why: str, start: datetime, end: datetime) -> Iterator[UsageRow]:
     if start < end:
         refund = copy(row)
         refund.pk, refund.key, refund.meter = None, f"{row.key}:{why}", REFUNDS[row.meter]
@@ -36,7 +36,7 @@ def refund_run(attempt: Attempt, run: Run) -> None:
     taken_over, refunds = attempt.overlap_until or run.started_at, list[UsageRow]()
     rows = UsageRow.objects.filter(workload=attempt.workload_id, source=run.source, meter__in=REFUNDS)
     for row in rows if lost else rows.filter(start__lt=taken_over):
-        refunds += _part(row, "overlap", row.start, min(row.end, taken_over))
+        refunds += refund_of(row, "overlap", row.start, min(row.end, taken_over))
         if lost:
-            refunds += _part(row, "lost", max(row.start, taken_over), row.end)
+            refunds += refund_of(row, "lost", max(row.start, taken_over), row.end)
     UsageRow.objects.bulk_create(refunds, batch_size=500, ignore_conflicts=True)

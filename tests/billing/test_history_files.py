@@ -192,3 +192,10 @@ def test_recordings_give_the_same_after_a_trip_through_a_spreadsheet():
         original = [run[1:] for run in runs(text)]
         for trip in (as_xlsx(rows), redated(as_csv(rows, ";"), "%d.%m.%Y %H:%M:%S"), as_csv(rows)):
             assert [run[1:] for run in runs(trip)] == original != [], name
+
+
+@recorded
+def test_steps_that_a_spreadsheet_turned_into_their_jobs_ids_are_not_imported_beside_them(world, unscoped):
+    text = (DATA / "gcm/sample-sacct-output-midnight-edge-case.txt").read_text()
+    trip = as_xlsx([line.split("|") for line in text.splitlines()])
+    assert load(world.staff, trip, "hq").imported == load(world.staff, text, "campus").imported > 0

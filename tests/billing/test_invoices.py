@@ -1,3 +1,4 @@
+import csv
 import io
 import os
 import random
@@ -21,15 +22,19 @@ from billing.actions.allowances import remove_allowance, set_prepayment
 from billing.actions.closing import close_month
 from billing.actions.invoices import discard_invoice, draft_credit_note, issue_invoice, pdf_of, review_invoice
 from billing.actions.parties import set_buyer, set_seller
+from billing.downloads import trace_response
 from billing.models import Invoice, InvoicePdf, Line
 from billing.reading.tracing import trace
+from federation.models import Cluster
 from inference.actions.endpoints import create_model
 from inference.actions.keys import create_key
+from scheduling.models import Reservation
 from tenants.actions.contracts import OtherRate, Rate, Reserve
 from tenants.errors import Conflict, Forbidden, Refused
-from tenants.models import Contract, Letter, TermsVersion
+from tenants.models import Contract, Letter, TermsVersion, UsageRow
 from tests.support.calls import book_call
 from tests.support.configs import SMOLLM2
+from tests.support.history import load
 from tests.support.money import FEBRUARY, JANUARY, MARCH, PRICES, amend, at, invoice_for, issue, used
 
 pytestmark = pytest.mark.usefixtures("unscoped")
@@ -361,3 +366,35 @@ def test_a_credit_note_whose_reason_fills_pages_can_be_issued(world, acme):
     note = draft_credit_note(world.staff, invoice_for(world, acme, JANUARY), "job\n" * 200)
     pages = PdfReader(io.BytesIO(pdf_of(issue(world, note)))).pages
     assert "".join(page.extract_text() for page in pages).count("job") == 200
+
+
+def test_imported_runs_are_not_charged_for_a_failed_node_or_inside_their_own_reservation(world, acme):
+    booking = Reservation.objects.create(
+        project=acme.project,
+        cluster=Cluster.objects.get(name="hq"),
+        gpu_model="h100",
+        gpus=8,
+        nodes=[],
+        starts=at(1, 10),
+        ends=at(1, 11),
+    )
+    runs = [("NODE_FAIL", ""), ("COMPLETED", booking.slurm_name), ("COMPLETED", "the-sites-own")]
+    lines = [
+        f"{job}|{acme.account}|{state}|2024-01-10T10:00:00|2024-01-10T11:00:00|gres/gpu:h100=1|{inside}"
+        for job, (state, inside) in enumerate(runs, 1)
+    ]
+    load(world.staff, "\n".join(["JobID|Account|State|Start|End|AllocTRES|Reservation", *lines]))
+    assert amounts(invoice_for(world, acme, JANUARY)) == [
+        ("Work in reservations, included: h100", 1, 0),
+        ("Burst use: h100", 1, 6),
+        ("Lost time given back (burst use): h100", 1, -3),
+    ]
+
+
+def test_the_download_of_a_line_names_each_source_and_sums_to_the_line_even_if_it_is_taken_back(world, acme):
+    used(acme, at(1, 10), 2)
+    line = invoice_for(world, acme, JANUARY).lines.get()
+    for line.reversal, seconds in ((False, "7200"), (True, "-7200")):
+        text = b"".join(trace_response(line)._pieces).decode("utf-8-sig")
+        (row,) = csv.DictReader(io.StringIO(text))
+        assert (row["source"], row["quantity"]) == (UsageRow.objects.get().source, seconds)
