@@ -14,13 +14,20 @@ from tenants.models import Tenant
 
 # From 1.3, ServiceProviderName and HostProviderName take the place of ProviderName and PublisherName.
 OPERATOR = ("InvoiceIssuerName", "ProviderName", "PublisherName", "ServiceProviderName", "HostProviderName")
-COSTS = ("BilledCost", "EffectiveCost", "ContractedCost", "ListCost")
-NUMBERS = (*COSTS, "ContractedUnitPrice", "ListUnitPrice", "PricingQuantity", "ConsumedQuantity")
+# Prices are in the currency that is billed, so the PricingCurrency columns repeat the others.
+COSTS = ("BilledCost", "EffectiveCost", "ContractedCost", "ListCost", "PricingCurrencyEffectiveCost")
+PRICES = (
+    *("ContractedUnitPrice", "ListUnitPrice"),
+    *("PricingCurrencyContractedUnitPrice", "PricingCurrencyListUnitPrice"),
+)
+NUMBERS = (*COSTS, *PRICES, "PricingQuantity", "ConsumedQuantity")
 TIMES = ("BillingPeriodStart", "BillingPeriodEnd", "ChargePeriodStart", "ChargePeriodEnd")
 COLUMNS = (
     *("BillingAccountId", "BillingAccountName", "SubAccountId", "SubAccountName", "InvoiceId", *TIMES),
     *("ChargeCategory", "ChargeClass", "ChargeFrequency", "ChargeDescription", "BillingCurrency", *NUMBERS),
-    *("PricingUnit", "ConsumedUnit", "ServiceName", "ServiceCategory", "ServiceSubcategory"),
+    *("PricingUnit", "ConsumedUnit", "PricingCurrency"),
+    "CommitmentDiscountStatus",  # always empty, but the rules for ConsumedQuantity read it
+    *("ServiceName", "ServiceCategory", "ServiceSubcategory"),
     *("SkuId", "SkuMeter", "SkuPriceId", "SkuPriceDetails", *OPERATOR),
     *("x_Contract", "x_Kind", "x_Model", "x_Unpriced"),
 )
@@ -31,11 +38,12 @@ UNITS = {
     Unit.GB_MONTH.value: "GB-Months",
     Unit.MONTH.value: "Months",
 }
-# A charge's category and frequency. Reserved GPUs are paid for afterwards, by the hour, so they are usage.
+# A charge's category and frequency. Reserved GPUs and fees are paid afterwards, for the time that has passed,
+# so they are usage and not purchases.
 CATEGORIES = {
     None: ("Tax", "One-Time"),
     Kind.RESERVED: ("Usage", "Recurring"),
-    Kind.FEE: ("Purchase", "Recurring"),
+    Kind.FEE: ("Usage", "Recurring"),
     Kind.REFUND: ("Credit", "One-Time"),
     Kind.SERVICE_CREDIT: ("Credit", "One-Time"),
     Kind.PREPAID: ("Credit", "One-Time"),
@@ -68,22 +76,18 @@ def _number(value: Decimal) -> Decimal:
     return Decimal(f"{value.normalize():f}") + Decimal("0.0")
 
 
-def _priced(cost: Cost, category: str) -> dict[str, Cell]:
+def _priced(cost: Cost) -> dict[str, Cell]:
     """There is no public price list, so the list price is the contract's."""
     sku = f"{cost.kind}:{cost.subject}".rstrip(":")
     price, quantity = _number(cost.unit_price), _number(cost.quantity)
-    cells: dict[str, Cell] = {
-        **dict.fromkeys(("ContractedUnitPrice", "ListUnitPrice"), price),
+    return {
+        **dict.fromkeys(PRICES, price),
         **dict.fromkeys(("ContractedCost", "ListCost"), _number(price * quantity)),
-        "PricingQuantity": quantity,
-        "PricingUnit": UNITS[cost.unit],
+        **dict.fromkeys(("PricingQuantity", "ConsumedQuantity"), quantity),
+        **dict.fromkeys(("PricingUnit", "ConsumedUnit", "SkuMeter"), UNITS[cost.unit]),
         "SkuId": sku,
-        "SkuMeter": UNITS[cost.unit],
         "SkuPriceId": f"{sku}:{cost.currency}:{price:f}",
     }
-    if category == "Usage":
-        cells |= {"ConsumedQuantity": quantity, "ConsumedUnit": UNITS[cost.unit]}
-    return cells
 
 
 def _row(tenant: Tenant, cost: Cost) -> dict[str, Cell]:
@@ -103,9 +107,9 @@ def _row(tenant: Tenant, cost: Cost) -> dict[str, Cell]:
         "ChargeClass": "Correction" if cost.correction else None,
         "ChargeFrequency": frequency,
         "ChargeDescription": cost.description,
-        "BillingCurrency": cost.currency,
+        **dict.fromkeys(("BillingCurrency", "PricingCurrency"), cost.currency),
         **dict.fromkeys(COSTS, cost.amount + Decimal("0.0")),
-        **(_priced(cost, category) if category in ("Usage", "Purchase") else {}),
+        **(_priced(cost) if category == "Usage" else {}),
         "ServiceName": service.name,
         "ServiceCategory": service.category,
         "ServiceSubcategory": service.subcategory,

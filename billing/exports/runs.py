@@ -31,7 +31,8 @@ TIME = """replace(to_char({}, 'YYYY-MM-DD"T"HH24:MI:SS.USZ'), '.000000', '')"""
 # JSON escapes these two characters, so nothing is ever quoted.
 VERBATIM = r"FORMAT csv, DELIMITER E'\x01', QUOTE E'\x02'"
 # Compiling takes longer than it saves. Beyond this much memory, the sort goes to disk.
-TUNING = "SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
+# The planner expects a run for each row, and would sort them all to group them, where hashing is quicker.
+TUNING = "SET LOCAL jit = off; SET LOCAL work_mem = '32MB'; SET LOCAL enable_sort = off"
 
 
 def _cells(start: datetime, end: datetime, dialect: Dialect | None) -> str:
@@ -86,6 +87,7 @@ def _lines(statement: str) -> Generator[list[bytes], None, None]:
             lines = iter(copy)
             while batch := [line[:-1] for line in islice(lines, ROWS_A_PIECE)]:
                 yield batch
+        transaction.set_rollback(True)  # so that the settings go, even inside another transaction
 
 
 def _pieces(statement: str, file_format: Format, dialect: Dialect) -> Pieces:
