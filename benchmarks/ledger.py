@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import django
 import psutil
@@ -120,7 +121,12 @@ def _tenants() -> list[int]:
 def fill(rows: int) -> None:
     """Replace the ledger with that many rows, all within MONTH. They are the same rows each time."""
     runs = rows * 2 // 5 // SLICES
-    given = {"runs": runs, "calls": (rows - runs * SLICES) // 2, "slices": SLICES, "start": START}
+    given: dict[str, Any] = {
+        "runs": runs,
+        "calls": (rows - runs * SLICES) // 2,
+        "slices": SLICES,
+        "start": START,
+    }
     with transaction.atomic(), connection.cursor() as cursor:
         tenants = _tenants()
         cursor.execute("SET LOCAL session_replication_role = replica")  # past the append-only trigger

@@ -1,6 +1,6 @@
 """A row for each run and call, as `tenants.ledger.usage_between` has them. PostgreSQL writes the text."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from datetime import datetime
 from itertools import islice
@@ -35,13 +35,18 @@ VERBATIM = r"FORMAT csv, DELIMITER E'\x01', QUOTE E'\x02'"
 TUNING = "SET LOCAL jit = off; SET LOCAL work_mem = '32MB'; SET LOCAL enable_sort = off"
 
 
+def _composed(sql: str, values: Sequence[object]) -> str:
+    """COPY takes no parameters, so the driver quotes them into the text."""
+    return connection.ops.compose_sql(sql, values)  # type: ignore[attr-defined]
+
+
 def _cells(start: datetime, end: datetime, dialect: Dialect | None) -> str:
     """For CSV in that dialect, or without one for JSON."""
     cells = {name: f'"{name}"' for name in COLUMNS} | {"tenant": "slug"}
     computed = {
         "quantity": "trim_scale(round(total, 6))",
-        "start": TIME.format(connection.ops.compose_sql("greatest(first, %s)", [start])),
-        "end": TIME.format(connection.ops.compose_sql("least(last, %s)", [end])),
+        "start": TIME.format(_composed("greatest(first, %s)", [start])),
+        "end": TIME.format(_composed("least(last, %s)", [end])),
         "slurm_job_id": "slurm_job_id",
     }
     if dialect:
@@ -67,7 +72,7 @@ def _statement(rows: QuerySet[UsageRow], start: datetime, end: datetime, dialect
         share=share_of(start, end),
     )
     try:
-        sql = connection.ops.compose_sql(*picked.query.sql_with_params())
+        sql = _composed(*picked.query.sql_with_params())
     except EmptyResultSet:
         return ""
     named = ", ".join(f'"{name}"' for name in ("source", "slug", *DIMENSIONS))
