@@ -91,7 +91,7 @@ def test_every_format_has_the_runs_and_calls_that_the_ledger_reads(world, monkey
 
 
 def test_plain_csv_is_what_programs_already_read(world):
-    use(world.customer("acme"), at(1, 2), 0.5, workload="w")
+    use(world.customer("acme"), at(1, 2), 0.5, workload="w", slurm_job_id=7)
     row = (
         "acme,main,w,gpu_seconds,1800,2024-01-02T00:00:00Z,2024-01-02T00:30:00Z,,hq,7,flexible,h100,,,,false"
     )
