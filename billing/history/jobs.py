@@ -240,7 +240,5 @@ class Reader:
         where = (row.text("partition"), row.text("qos"), row.text("nodelist"))
         whose = (row.text("cluster"), row.cells.get("account", ""), row.text("user"))
         used = (held.count, held.model, cpus, seconds, start, end)
-        zone, failed = self.options.zone.key * local, state is JobState.NODE_FAILED
-        return PastRun(
-            row.line, job, task, raw_id, *whose, *where, *used, zone, failed, row.text("reservation")
-        )
+        how = (self.options.zone.key * local, state is JobState.NODE_FAILED, row.text("reservation"))
+        return PastRun._make((row.line, job, task, raw_id, *whose, *where, *used, *how))
