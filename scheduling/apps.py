@@ -9,3 +9,4 @@ class SchedulingConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("scheduling.receivers")
+        import_module("scheduling.moves.jobs")

@@ -14,6 +14,7 @@ from redis import Redis, RedisError
 from federation.models import Cluster
 from federation.slurm.logs import LogPiece
 from scheduling import queues
+from scheduling.joined_logs import read_joined
 from scheduling.models import Attempt, Workload
 from tenants.errors import NotFound, Refused, Unavailable
 
@@ -83,15 +84,18 @@ def read_output(
     offset: int = 0,
     limit: int = MOST_BYTES,
 ) -> Output:
-    """By default, from the last attempt that started and an array's first task. A negative offset tails."""
+    """By default, from the last attempt that started and an array's first task. A negative offset tails.
+
+    Movable work has one log, which runs through all of its attempts.
+    """
     attempts = workload.attempts.select_related("cluster")
     if attempt is not None and not attempts.filter(number=attempt).exists():
         raise NotFound(f"{workload} has no attempt {attempt}.")
-    started = (
-        (attempts.filter(number=attempt) if attempt else attempts).filter(started_at__isnull=False).last()
-    )
-    if started is None:
+    asked = attempts.filter(number=attempt) if attempt else attempts.exclude(aside=Attempt.Aside.INCOMING)
+    runs = list(asked.filter(started_at__isnull=False).defer("verdicts"))
+    if not runs:
         return Output(complete=workload.finished)
+    started, limit = runs[-1], max(4, min(limit, MOST_BYTES))
     if task is not None and not (started.tasks or workload.array):
         raise Refused(f"{workload} is not an array.")
     if task is None and started.tasks:
@@ -103,7 +107,10 @@ def read_output(
     if not (path := started.log_path(stream, task)):
         return Output(complete=workload.finished, attempt=started.number, task=task)
 
-    piece = _ask(started, stream, task, offset, max(4, min(limit, MOST_BYTES)))
+    if workload.movable and attempt is None:
+        piece, path = read_joined(runs, stream, offset, limit, _ask), f"{workload}/{stream}"
+    else:
+        piece = _ask(started, stream, task, offset, limit)
     at_end = piece.offset + len(piece.data) >= piece.size
     # Leave a character that the range cuts in two for the next piece.
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -14,6 +14,7 @@ CONTROL = "control"
 WAKE_EXPIRES_SECONDS = 60
 
 APPLY_REQUESTS = "scheduling.apply_requests"
+ATTEND_MOVES = "scheduling.attend_moves"
 CONFIRM_SHARES = "scheduling.confirm_shares"
 INSPECT_POLICY = "scheduling.inspect_policy"
 MEASURE_LINKS = "scheduling.measure_links"

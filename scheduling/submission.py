@@ -22,6 +22,7 @@ CHOICES: dict[str, Sequence[str]] = {
     "gpu_vendor": tuple(Vendor),
     "precision": tuple(Precision),
     "failover": Workload.Failover.values,
+    "movable": Workload.Movable.values,
 }
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -60,6 +61,7 @@ class Submission:
     deadline: str = ""
     failover: str = ""
     cross_vendor: bool = False
+    movable: str = ""
 
     @property
     def fallback_name(self) -> str:
@@ -116,7 +118,7 @@ class Submission:
             raise Refused("The script is over 1 MB. Keep its data in files of their own.")
         for name, words in CHOICES.items():
             if (word := getattr(self, name)) not in ("", *words):
-                what = name.replace("_", " ")
+                what = "way to move" if name == "movable" else name.replace("_", " ")
                 raise Refused(f"There is no {what} {word[:40]!r}. Use one of: {', '.join(words)}.", name)
         if not 0 <= (self.gpu_memory or 0) <= MOST_GPU_MEMORY_GB:
             raise Refused(f"Give the memory of each GPU in GB, up to {MOST_GPU_MEMORY_GB}.", "gpu_memory")

@@ -5,10 +5,12 @@ Workers serve every tenant, so here, and only here, the scope is lifted for a wh
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from celery import shared_task
 from django.conf import settings
 from django.core.cache import cache
+from django.db.models import Q
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
@@ -18,6 +20,7 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.errors import Rejected, SlurmError
 from scheduling import output, queues
+from scheduling.actions.advancing import advance
 from scheduling.actions.evicting import clear_quotas_for_guarantees, evict_over_commitment
 from scheduling.actions.failover import forget_failovers, leave_lost_clusters
 from scheduling.actions.mailing import mail_endings, mail_letters, mail_warnings
@@ -29,12 +32,14 @@ from scheduling.actions.sharing import share_out
 from scheduling.actions.standing_in import move_commitments
 from scheduling.actions.states import doubt_work_on_silent_clusters
 from scheduling.actions.stopping import cancel_unentitled_work
-from scheduling.models import Attempt
-from scheduling.site import applying, watching
+from scheduling.actions.triggering import leave_what_drains, move_instead_of_preempting, relieve_long_queues
+from scheduling.models import Attempt, Move
+from scheduling.site import applying, attending, watching
 from scheduling.site.confirming import shrinking
 from tenants.locks import try_lock
 from tenants.models import ChangeRequest
 
+ATTEND_SECONDS = 20
 LINK_POLLS = 60
 THOROUGH_SECONDS = 3  # with polls more often than this, only what waits is seen to on each
 HOUSEKEEPING = (
@@ -62,7 +67,11 @@ def tick() -> None:
         queues.send(queues.APPLY_REQUESTS, queues.site(name), (name, kind), soon)
     unplanned = set(unfinished.filter(state=State.PENDING, changes=[]).values_list("cluster", flat=True))
     unconfirmed = set(shrinking().order_by().values_list("cluster", flat=True))
+    movable = Attempt.objects.filter(Q(ended_at=None) | Q(workload__moving=True), workload__ended_at=None)
+    attended = set(movable.exclude(workload__movable="").order_by().values_list("cluster", flat=True))
     for cluster in Cluster.objects.all():
+        if cluster.pk in attended:
+            queues.send(queues.ATTEND_MOVES, queues.site(cluster.name), (cluster.name,), soon)
         queues.send(queues.WATCH_CLUSTER, queues.site(cluster.name), (cluster.name,), soon)
         if cluster.name in unplanned or watching.due("policy", cluster, settings.RECONCILE_SECONDS):
             queues.send(queues.INSPECT_POLICY, queues.site(cluster.name), (cluster.name,), soon)
@@ -85,7 +94,10 @@ def _keep_limits() -> None:
 
 
 def sweep(*, thorough: bool = True) -> None:
-    duties = [*(HOUSEKEEPING if thorough else ()), place_waiting]
+    moves = [partial(advance, move) for move in Move.objects.filter(ended_at=None)]
+    duties = [*(HOUSEKEEPING if thorough else ()), *moves, place_waiting, move_instead_of_preempting]
+    if thorough:  # after placement, so that a move takes only room that no waiting work wants
+        duties += [leave_what_drains, relieve_long_queues]
     if thorough or Attempt.objects.filter(ended_at=None, waiting__gt=0).exists():
         duties.append(_keep_limits)
     each_alone(duties)
@@ -131,6 +143,13 @@ def watch_cluster(cluster: str) -> None:
 def apply_requests(cluster: str, kind: str) -> None:
     if member := Cluster.objects.filter(name=cluster).first():
         applying.apply_requests(member, kind)
+
+
+@shared_task(name=queues.ATTEND_MOVES)
+@scopes_disabled()
+def attend_moves(cluster: str) -> None:
+    if member := Cluster.objects.filter(name=cluster).first():
+        attending.attend_moves(member, ATTEND_SECONDS)
 
 
 @shared_task(name=queues.INSPECT_POLICY)

@@ -25,6 +25,10 @@ def links_of(cluster: Cluster) -> QuerySet[Link]:
     return Link.objects.filter(Q(one=cluster) | Q(other=cluster))
 
 
+def find_link(cluster: Cluster, peer: Cluster) -> Link | None:
+    return Link.objects.filter(Q(one=cluster, other=peer) | Q(one=peer, other=cluster)).first()
+
+
 def link_between(cluster: Cluster, peer: Cluster) -> Link:
     """Made if it isn't there yet."""
     if cluster == peer:

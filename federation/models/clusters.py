@@ -67,6 +67,11 @@ class Cluster(models.Model):
         max_length=40, blank=True, validators=[validate_slug], help_text="For data residency, such as eu."
     )
     standby = models.BooleanField(default=False, help_text="Work from a lost cluster comes here first.")
+    queue_threshold = models.PositiveIntegerField(
+        default=5,
+        db_default=5,
+        help_text="With more jobs than this waiting for it, movable work may leave to make room.",
+    )
     address = models.CharField(
         max_length=260,
         blank=True,

@@ -1,5 +1,5 @@
 #!/usr/bin/python3 -IS
-"""The one program that Moorage may run as a cluster's users. It submits jobs and reads their logs.
+"""The one program that Moorage may run as a cluster's users. It submits jobs, and reads what they write.
 
 Install it, owned by root, as /usr/local/libexec/moorage-as-user. It reads one JSON request on standard
 input and prints one JSON line for each result. It needs only Python 3.6 and its standard library.
@@ -7,6 +7,7 @@ Files, folders and accounts are the work of its parts, as_user_*.py, if they are
 """
 
 import base64
+import itertools
 import json
 import os
 import pwd
@@ -19,6 +20,7 @@ from typing import Any, Dict, List
 FIRST_PERSON_UID = 1000
 NOBODY_UID = 65534
 MOST_LOG_BYTES = 1 << 20
+MOST_FILES_LOOKED_AT = 100000
 
 Json = Dict[str, Any]
 
@@ -48,6 +50,17 @@ def raise_fence(path: str, token: int) -> None:
     fresh = f"{path}.{token}"
     private_file(fresh, b"%d\n" % token)
     os.replace(fresh, path)
+
+
+def put_files(folder: str, files: Dict[str, str]) -> None:
+    """Each appears whole. Their names are paths under the folder."""
+    for name, text in files.items():
+        path = folder
+        for step in name.split("/"):
+            private_folder(path)
+            path = os.path.join(path, step)
+        private_file(path + ".new", text.encode("utf-8", "surrogateescape"))
+        os.replace(path + ".new", path)
 
 
 def user_environment(request: Json) -> Dict[str, str]:
@@ -94,6 +107,7 @@ def submit(job: Json, environment: Dict[str, str], request: Json) -> Json:
     private_folder(folder)
     private_folder(job["state_folder"])
     raise_fence(job["fence_file"], job["token"])
+    put_files(folder, job.get("files", {}))
     directory = os.path.join(folder, os.path.expanduser(job["directory"])) if job["directory"] else folder
     os.chdir(directory)
 
@@ -168,6 +182,33 @@ def read_log(request: Json) -> Json:
     return {"offset": offset, "size": size, "data": base64.b64encode(data).decode()}
 
 
+def changed_since(mark: str, folder: str) -> bool:
+    """By the cluster's own clock, which the mark's time is on too."""
+    since = os.stat(mark).st_mtime
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return any(os.lstat(path).st_mtime >= since for path in itertools.islice(paths, MOST_FILES_LOOKED_AT))
+
+
+def attend(request: Json) -> Json:
+    """Give a movable job its orders, and read what it has said."""
+    try:
+        if request["token"]:
+            raise_fence(request["fence_file"], request["token"])
+        put_files(request["state_folder"], request["state_files"])
+        put_files(request["folder"], request["files"])
+        # The status first: a job that says it has paused has written all of its log by then.
+        status = read_log({"path": request["status"], "offset": 0, "limit": MOST_LOG_BYTES})
+        return {
+            "status": status.get("data", ""),
+            "sizes": [
+                read_log({"path": log, "offset": 0, "limit": 0}).get("size", 0) for log in request["logs"]
+            ],
+            "changed": bool(request["mark"]) and changed_since(request["mark"], request["state_folder"]),
+        }
+    except OSError as error:
+        return {"os_error": f"{error.filename}: {error.strerror}"}
+
+
 def part(name: str) -> Any:
     path = os.path.join(os.path.dirname(os.path.realpath(__file__)), f"as_user_{name}.py")
     if not os.path.exists(path):
@@ -196,8 +237,11 @@ def main() -> None:
     if through_sudo and (uid < FIRST_PERSON_UID or uid == NOBODY_UID):
         sys.exit("moorage-as-user: refusing to act as root or a system account")
     request = json.loads(sys.stdin.buffer.read().decode())
-    if request["action"] == "submit":
+    # A movable job has an action of its own, so that an older wrapper refuses it and doesn't lose its files.
+    if request["action"] in ("submit", "submit-movable"):
         submit_all(request)
+    elif request["action"] == "attend":
+        print(json.dumps(attend(request)))
     elif request["action"] == "read":
         print(json.dumps(read_log(request)))
     elif request["action"] == "files" or (request["action"] == "folders" and not through_sudo):

@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from federation.slurm.access import ADDRESS, Access
+from federation.slurm.attending import Visit, Visited, read_visit, wrapper_visit
 from federation.slurm.errors import Rejected, SlurmError, Unreachable, Unreadable
+from federation.slurm.folders import Folders
 from federation.slurm.latency import PROBE, RoundTrip, probe_request, read_round_trips
 from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read_outcome, wrapper_job
 from federation.slurm.logs import OUT_OF_MEMORY, LogPiece
@@ -163,10 +165,26 @@ class Slurm:
         if reply.status and "pending" not in why.lower():
             raise (Unreachable if NO_ANSWER.search(why) else Rejected)(f"scontrol: {why}")
 
+    def is_running(self, job: str) -> bool:
+        reply = self._run("squeue", "--all", "--noheader", "--states=all", "--format=%T", f"--jobs={job}")
+        if reply.status and NO_ANSWER.search(why := complaint(reply.errors)):
+            raise Unreachable(f"squeue: {why}")
+        return reply.output.strip() == "RUNNING"
+
+    def signal(self, account: str, job: str, signal: str, *, batch: bool) -> None:
+        """To its batch script alone, or else to its steps. It may requeue itself afterwards."""
+        self._run("scontrol", "update", f"JobId={job}", "Requeue=1")
+        reply = self._run("scancel", f"--account={account}", f"--signal={signal}", *["--batch"] * batch, job)
+        if reply.status and NO_ANSWER.search(why := complaint(reply.errors)):
+            raise Unreachable(f"scancel: {why}")
+
+    def visit(self, user: str, folders: Folders, visit: Visit) -> Visited:
+        return read_visit(self.wrapper.as_user(user, wrapper_visit(visit, folders), self._timeout)[0])
+
     def submit(self, user: str, launches: Sequence[Launch]) -> list[Launched | SlurmError]:
         """One outcome for each launch. After an Unreachable, look for the tag before sending it again."""
         request: dict[str, object] = {
-            "action": "submit",
+            "action": "submit-movable" if any(launch.movable for launch in launches) else "submit",
             "jobs": [wrapper_job(launch, self.access) for launch in launches],
             "slurm": {k: v for k, v in slurm_environment(self.access).items() if k in ("PATH", "SLURM_CONF")},
             "login_environment": self.access.login_environment,

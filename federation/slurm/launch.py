@@ -1,12 +1,12 @@
 """A job to submit, and what comes of it."""
 
-import posixpath
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from federation.slurm.access import Access
 from federation.slurm.errors import NotReady, Rejected, SlurmError, Unreachable
+from federation.slurm.folders import Folders
 from federation.slurm.logs import default_log
 
 NO_ANSWER = re.compile(
@@ -47,6 +47,9 @@ class Launch:
     stderr: str = ""
     environment: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     secret: str = field(default="", repr=False)  # only a workload that Moorage keeps has one
+    movable: bool = False
+    incoming: bool = False  # it starts beside a move's source, whose fence must stand meanwhile
+    files: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # for its control folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,13 @@ class Launched:
     stdout: str
     stderr: str
     unusable_logs: tuple[str, ...]  # paths that the script named, but that can't be written
+
+
+def _with_mounts(options: tuple[str, ...], *paths: str) -> tuple[str, ...]:
+    flag = "--container-mounts="
+    mounts = [option.removeprefix(flag) for option in options if option.startswith(flag)]
+    others = (option for option in options if not option.startswith(flag))
+    return (*others, flag + ",".join([*mounts, *(f"{path}:{path}" for path in paths)]))
 
 
 def wrapper_job(launch: Launch, access: Access) -> dict[str, object]:
@@ -74,29 +84,33 @@ def wrapper_job(launch: Launch, access: Access) -> dict[str, object]:
         "reservation": launch.reservation,
         "comment": launch.tag,
     }
-    folder = posixpath.join(access.work_root, launch.folder)
-    state = posixpath.join(launch.state_root, launch.folder) if launch.state_root else f"{folder}/state"
-    fence = f"{state}/.moorage-fence"
+    folders = Folders(access.work_root, launch.folder, launch.state_root, launch.token)
+    folder, state, fence = folders.own, folders.state, folders.fence
     ours = {"MOORAGE_STATE_DIR": state, "MOORAGE_FENCE_FILE": fence, "MOORAGE_FENCE_TOKEN": str(launch.token)}
     if launch.secret:
         ours["MOORAGE_SECRET"] = launch.secret
         ours["MOORAGE_WEIGHTS_DIR"] = access.weights_root or access.work_root
         ours["MOORAGE_WEIGHTS_GB"] = str(access.weights_gb)
+    options = launch.options
+    if launch.movable:
+        ours["MOORAGE_MOVE_DIR"] = folders.control
+        options = _with_mounts(options, folders.control, state) if launch.container_image else options
     # Filled in here, so that the wrapper can make a folder that is named after the job.
     name = launch.name.replace("%", "_").replace("/", "_")
     return {
         "folder": folder,
         "state_folder": state,
         "fence_file": fence,
-        "token": launch.token,
+        "token": 0 if launch.incoming else launch.token,
+        "files": {f"{folders.control_name}/{name}": text for name, text in launch.files},
         "directory": launch.directory,
         "script": launch.script,
         "stdout": launch.stdout.replace("%x", name),
         "stderr": launch.stderr.replace("%x", name),
-        "default_log": default_log(bool(launch.array)),
+        "default_log": f"output-{launch.token}.log" if launch.movable else default_log(bool(launch.array)),
         "environment": dict(launch.environment) | ours,
         "options": [
-            *launch.options,
+            *options,
             *(f"--{option}={value}" for option, value in named.items() if value),
             "--requeue" if launch.requeue else "--no-requeue",
         ],

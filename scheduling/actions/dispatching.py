@@ -78,6 +78,10 @@ def new_attempt(queue: Queue, decision: Decision, number: int, verdicts: list[di
 def dispatch(attempts: Sequence[Attempt]) -> None:
     """Save new attempts, and ask their clusters' site workers to submit them."""
     Attempt.objects.bulk_create(attempts, batch_size=500)
+    request_submission(attempts)
+
+
+def request_submission(attempts: Sequence[Attempt]) -> None:
     if lenders := {attempt.cluster for attempt in attempts if attempt.borrowing}:
         refresh_policy(LENDING, "Reclaimable work is let into an idle reservation", lenders)
     file_requests(

@@ -56,7 +56,9 @@ def _parent(actor: Actor, dependency: Dependency) -> Workload:
     return parents[0]
 
 
-def _restarted_by(spec: JobSpec) -> Workload.Restart:
+def _restarted_by(spec: JobSpec, movable: str) -> Workload.Restart:
+    if movable == Workload.Movable.HANDOFF or (movable and spec.requeue is False):
+        return Workload.Restart.MOORAGE
     if spec.requeue is False:
         return Workload.Restart.NOBODY
     # Only Slurm can restart one task of an array.
@@ -138,6 +140,10 @@ class Drafter:
         notes = []
         if tasks := [wanted.target for wanted in spec.dependencies if "_" in wanted.target]:
             notes.append(f"The dependency on the task {tasks[0]} waits for its whole array.")
+        if workload.movable and spec.requeue is False:
+            notes.append(
+                "Movable work saves when it is preempted, so it runs again in spite of --no-requeue."
+            )
         if fewest_nodes(workload, spec):
             notes.append(
                 f"The {workload.tier} tier has a limit, so the job takes the fewest nodes of its range."
@@ -168,6 +174,9 @@ class Drafter:
         notes = list(spec.notes)
         asked = with_directives(submission, spec, project, fleet, notes)
         reservation, demands = self._reservation(project, asked, notes), self._demands(project, asked, spec)
+        if asked.movable and (spec.array or reservation):
+            what = "An array" if spec.array else "Work in a reservation"
+            raise Refused(f"{what} can't be moved, so it can't be submitted as movable.", "movable")
         if kept:
             container = demands.container or kept.container
             demands = replace(demands, places=kept.places, warm=kept.warm, container=container)
@@ -184,9 +193,10 @@ class Drafter:
             kept=kept is not None,
             tier=tier.value,
             submission=submission.as_json(),
-            restart=_restarted_by(spec),
+            restart=_restarted_by(spec, asked.movable),
             failover=_failover(asked, spec, demands),
             cross_vendor=asked.cross_vendor,
+            movable=asked.movable,
             gpus=spec.shape.gpus,
             nodes=spec.shape.nodes,
             gpu_model=asked.gpu_model[:60],

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from scheduling.actions import states
@@ -44,6 +45,7 @@ def evict_over_commitment() -> None:
     running = Attempt.objects.filter(
         ended_at=None, state=Attempt.State.RUNNING, workload__tier=Tier.GUARANTEED, evicted="", reservation=""
     ).exclude(gpus_held=0, workload__gpus__gt=0)
+    running = running.exclude(Exists(Attempt.objects.filter(relieves=OuterRef("pk"), ended_at=None)))
     columns = ("pk", "gpus_held", "workload__project__tenant", "cluster__name", "gpu_model")
     excess = {}
     for pk, gpus, tenant, cluster, model in running.order_by("started_at", "pk").values_list(*columns):

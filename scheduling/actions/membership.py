@@ -99,6 +99,8 @@ def recall_from_draining_clusters() -> None:
         started_at=None,
         state=Attempt.State.QUEUED,
         recalled=False,
+        relieves=None,
+        workload__moving=False,
         workload__origin=Workload.Origin.MOORAGE,
         workload__wanted_cluster=None,
     )

@@ -97,8 +97,8 @@ def outlooks(queue: Queue, decisions: Sequence[Decision]) -> dict[str, Outlook]:
 
 def _differs(workload: Workload, outlook: Outlook, now: datetime) -> bool:
     (reason, starts), shown = outlook, workload.estimated_start
-    if workload.state == Workload.State.RUNNING:
-        return False  # an array, some of whose tasks wait
+    if workload.state in (Workload.State.RUNNING, Workload.State.MOVING):
+        return False  # some of an array's tasks wait, or a move's destination does
     if reason not in (None, workload.reason) or starts is None or shown is None:
         return reason not in (None, workload.reason) or starts != shown
     return abs(starts - shown) > max(NOTICEABLE, (starts - now) / 10)
@@ -132,7 +132,7 @@ def _move(queue: Queue, decisions: Sequence[Decision], hopeless: Collection[str]
     ids = [*hopeless, *(decision.job.id for decision in decisions)]
     if not ids:
         return []
-    unfinished = Workload.objects.filter(pk__in=ids, ended_at=None, cancelled_by="")
+    unfinished = Workload.objects.filter(pk__in=ids, ended_at=None, cancelled_by="", moving=False)
     rows = {workload.pk: workload for workload in states.locked(unfinished, skip=True)}
     earlier = Attempt.objects.filter(workload__in=rows).order_by()
     numbers = dict(earlier.values_list("workload").annotate(last=Max("number")))

@@ -88,12 +88,17 @@ def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, Share], startable: di
     """Returns the clusters whose limits have changed."""
     assert cap.gpus is not None
     fleet, counted, whole = caps.fleet, caps.counted[cap], cap.gpus * UNITS_PER_GPU
+    # A move's destination is lent what its source holds. Once it has started, the source's share goes.
+    holding = {attempt.pk: cap.held_by(attempt) for _, attempt in counted}
+    incoming = [attempt for _, attempt in counted if attempt.relieves_id in holding]
+    lent = sum(min(cap.asked_by(a), holding[a.relieves_id or 0]) for a in incoming if a.waiting)
+    relieved = {attempt.relieves_id for attempt in incoming if not attempt.waiting}
     used: Counter[SlotKey] = Counter()
     for key, attempt in counted:
-        used[key] += cap.held_by(attempt)
+        used[key] += 0 if attempt.pk in relieved else holding[attempt.pk]
     waiting = sorted(
         ((key, a) for key, a in counted if a.waiting and not a.workload.cancelled_by),
-        key=lambda p: -_level(p[1]),
+        key=lambda p: (p[1].relieves_id not in holding, -_level(p[1])),
     )
     claims = [Claim(key, cap.asked_by(a), startable[a.pk]) for key, a in waiting if startable[a.pk]]
     claims += [
@@ -114,7 +119,7 @@ def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, Share], startable: di
     }
     settled = not claims and all(share.changed_at < fleet.now - SETTLED for share in shares.values())
     changed = set()
-    for key, granted in reshare(whole, slots, claims, level=settled).items():
+    for key, granted in reshare(whole + lent, slots, claims, level=settled).items():
         if granted != slots[key].granted:
             place = dict(zip(("cluster_id", *key._fields[1:]), key, strict=True))
             share = shares.get(key) or Share(tenant=cap.tenant, quota=cap.quota, **place)

@@ -19,7 +19,9 @@ ATTEMPT_ENDINGS = {
     Cause.CANCELLED: Attempt.State.CANCELLED,
     Cause.PREEMPTED: Attempt.State.PREEMPTED,
     Cause.CLUSTER_LOST: Attempt.State.SUPERSEDED,
+    Cause.MOVED: Attempt.State.MOVED,
 }
+MOVED_ON = "Its work went on in the next attempt."
 LOAN_IS_OVER = "The reservation that it borrowed is over."
 
 
@@ -77,10 +79,19 @@ def show_attempt(attempt: Attempt, state: Attempt.State, reason: str, **details:
         update(attempt, **details)  # it was superseded while sbatch was answering
         return
     update(attempt, state=state, reason=reason, **details)
+    if not attempt.aside:
+        show_workload(attempt)
+
+
+def show_workload(attempt: Attempt) -> None:
+    """As the unfinished attempt that stands for it."""
     workload = attempt.workload
+    state, reason = attempt.state, attempt.reason
+    if workload.moving and state != Attempt.State.UNKNOWN:
+        state, reason = Workload.State.MOVING, workload.reason
     update(
         workload,
-        state=state.value,
+        state=state,
         reason=f"Being cancelled by {workload.cancelled_by}." if workload.cancelled_by else reason,
         **_progress(attempt),
     )
@@ -106,7 +117,7 @@ def end_workload(
 
 
 def _restarts(attempt: Attempt) -> bool:
-    if attempt.cause == Cause.CLUSTER_LOST:
+    if attempt.cause == Cause.CLUSTER_LOST or (attempt.workload.movable and attempt.cause == Cause.PREEMPTED):
         return True
     if attempt.workload.restart != Workload.Restart.MOORAGE:
         return False
@@ -117,6 +128,8 @@ def _restarts(attempt: Attempt) -> bool:
 
 def _true_ending(attempt: Attempt, cause: str, reason: str) -> tuple[str, str]:
     """To Slurm, an eviction is a cancellation, and the end of a reservation is a time limit."""
+    if attempt.aside == Attempt.Aside.OUTGOING and cause != Cause.CLUSTER_LOST:
+        return Cause.MOVED, MOVED_ON
     if cause == Cause.CANCELLED and attempt.evicted and not attempt.workload.cancelled_by:
         return Cause.PREEMPTED, attempt.evicted
     over = Reservation.objects.filter(pk=attempt.reservation, ends__lte=timezone.now())
@@ -143,10 +156,17 @@ def end_attempt(attempt: Attempt, cause: str, reason: str, **details: object) ->
         "waiting": 0,
     } | details
     update(attempt, state=state, cause=cause, reason=reason, **details)
+    if not (attempt.aside or workload.moving):
+        settle(attempt, again=reason if recalled else "")
+
+
+def settle(attempt: Attempt, *, again: str = "") -> None:
+    """Draw the consequence of an attempt's end. With `again`, it runs again whatever the cause, for that."""
+    workload, cause, reason = attempt.workload, attempt.cause, attempt.reason
     update(workload, **_progress(attempt))
-    if cause and workload.cancelled_by:
+    if (cause or again) and workload.cancelled_by:
         cause, reason = Cause.CANCELLED, f"Cancelled by {workload.cancelled_by}."
-    elif recalled or _restarts(attempt):
+    elif again or _restarts(attempt):
         update(
             workload,
             state=Workload.State.QUEUED,
@@ -154,7 +174,7 @@ def end_attempt(attempt: Attempt, cause: str, reason: str, **details: object) ->
             cluster=None,
             slurm_job_id=None,
             failing_over=workload.failing_over or cause == Cause.CLUSTER_LOST,
-            reason=reason if recalled else f"{reason} It will run again.",
+            reason=again or f"{reason} It will run again.",
         )
         return
     end_workload(workload, cause, reason, attempt.exit_code, attempt.ended_at)
@@ -168,5 +188,5 @@ def doubt_work_on_silent_clusters() -> None:
     ids = list(silent.values_list("pk", flat=True))
     attempts = [attempt for attempt in locked_attempts(ids) if attempt.ended_at is None] if ids else []
     for attempt in attempts:
-        show_attempt(attempt, Attempt.State.UNKNOWN, f"{attempt.workload.cluster} is not answering.")
+        show_attempt(attempt, Attempt.State.UNKNOWN, f"{attempt.cluster} is not answering.")
     announce(attempt.workload for attempt in attempts)

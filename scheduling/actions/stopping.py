@@ -47,6 +47,21 @@ def request_stop(actor: Actor, attempt: Attempt, reason: str) -> None:
     _request(actor, ChangeRequest.Kind.STOP, attempt, reason)
 
 
+def stop(actor: Actor, attempt: Attempt, reason: str) -> None:
+    """One that was never sent ends at once."""
+    if attempt.sent_at is None:
+        states.end_attempt(attempt, Cause.CANCELLED, "It was cancelled before it reached Slurm.")
+    elif attempt.ended_at is None:
+        request_stop(actor, attempt, reason)
+
+
+def give_order(rule: Actor, attempt: Attempt, order: Attempt.Order) -> None:
+    """The site worker writes whichever order is the latest, so an earlier one can't overtake it."""
+    states.update(attempt, order=order)
+    reason = f"Order attempt {attempt.number} of {attempt.workload_id} to {order}"
+    _request(rule, ChangeRequest.Kind.ORDER, attempt, reason)
+
+
 def recall(rule: Actor, attempt: Attempt) -> None:
     """Take a job back to the global queue, unless it has started by the time that its cluster hears."""
     states.update(attempt, recalled=True)
@@ -73,13 +88,11 @@ def cancel_workload(actor: Actor, workload: Workload) -> Workload:
         raise Conflict(f"{workload} has already {workload.state}.")
     states.update(workload, cancelled_by=str(actor), reason=f"Being cancelled by {actor}.")
     audit.record(actor, "workload.cancel", workload, workload.project.tenant)
-    attempt = workload.attempts.filter(ended_at=None).first()
-    if attempt is None:
+    attempts = list(workload.attempts.filter(ended_at=None))
+    if not (attempts or workload.moving):
         states.end_workload(workload, Cause.CANCELLED, f"Cancelled by {actor}.")
-    elif attempt.sent_at is None:
-        states.end_attempt(attempt, Cause.CANCELLED, "It was cancelled before it reached Slurm.")
-    else:
-        request_stop(actor, attempt, f"Cancel workload {workload}")
+    for attempt in attempts:
+        stop(actor, attempt, f"Cancel workload {workload}")
     states.announce([workload])
     return workload
 

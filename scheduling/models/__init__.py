@@ -1,5 +1,6 @@
 from scheduling.models.attempts import Attempt, Run
 from scheduling.models.commitments import Commitment
+from scheduling.models.moves import Move
 from scheduling.models.notebooks import HubLogin, Notebook, NotebookProfile
 from scheduling.models.placement import Occupancy, PlacementPolicy
 from scheduling.models.policy import ClusterPolicy, MeterMark, TierPolicy
@@ -16,6 +17,7 @@ __all__ = [
     "HubLogin",
     "Maintenance",
     "MeterMark",
+    "Move",
     "Notebook",
     "NotebookProfile",
     "Occupancy",

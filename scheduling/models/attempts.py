@@ -22,7 +22,26 @@ class Attempt(models.Model):
         CANCELLED = "cancelled"
         PREEMPTED = "preempted"
         SUPERSEDED = "superseded"
+        MOVED = "moved"
         UNKNOWN = "unknown"
+
+    class Aside(models.TextChoices):
+        """Of the two attempts in a move, the one that doesn't stand for the workload."""
+
+        INCOMING = "incoming"  # and it stays so, if it never takes over
+        OUTGOING = "outgoing"
+
+    class Order(models.TextChoices):
+        """What a movable job is to do, as Moorage writes it into the job's folder."""
+
+        WORK = "work"
+        RECEIVE = "receive"
+        SEND = "send"
+        ABORT = "abort"
+        WAIT = "wait"
+        SAVE = "save"
+        EXPECT = "expect"  # it is being preempted, and a move is on its way
+        LEAVE = "leave"  # it is being preempted, and none is
 
     workload = models.ForeignKey(Workload, models.CASCADE, related_name="attempts", db_index=False)
     number = models.PositiveIntegerField()
@@ -68,6 +87,21 @@ class Attempt(models.Model):
         help_text="Until then it ran beside the attempt that Moorage chose to move it from.",
     )
 
+    aside = models.CharField(max_length=10, choices=Aside, blank=True, db_default="", default="")
+    relieves = models.ForeignKey(
+        "self",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The source of its move. The two count once against quotas.",
+    )
+    order = models.CharField(max_length=10, choices=Order, default=Order.WORK, db_default="work")
+    report = models.JSONField(null=True, blank=True, help_text="What its program last said of itself.")
+    reported_at = models.DateTimeField(null=True, blank=True)
+    signalled_at = models.DateTimeField(null=True, blank=True, help_text="When it was last told to save.")
+    log_ends = models.JSONField(null=True, blank=True, help_text="Where its part of each stream ends.")
+
     objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="workload__project__tenant")
 
     class Meta:
@@ -79,7 +113,7 @@ class Attempt(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["workload", "number"], name="attempt_number"),
             models.UniqueConstraint(
-                fields=["workload"], condition=models.Q(ended_at=None), name="one_open_attempt"
+                fields=["workload"], condition=models.Q(ended_at=None, aside=""), name="one_open_attempt"
             ),
         ]
 

@@ -25,6 +25,7 @@ class Cause(models.TextChoices):
     DEPENDENCY = "dependency"
     CLUSTER_REMOVED = "cluster_removed"
     CLUSTER_LOST = "cluster_lost"
+    MOVED = "moved"
 
 
 class Workload(models.Model):
@@ -66,6 +67,12 @@ class Workload(models.Model):
         STANDBY = "standby"
         NEVER = "never"
 
+    class Movable(models.TextChoices):
+        """How its program takes part in a move."""
+
+        HANDOFF = "handoff"
+        CHECKPOINT = "checkpoint"
+
     SUBMITTED_KINDS = (Kind.TRAINING, Kind.EVALUATION, Kind.SWEEP, Kind.NOTEBOOK, Kind.SERVICE)
     FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
@@ -85,6 +92,10 @@ class Workload(models.Model):
     restart = models.CharField(max_length=10, choices=Restart, default=Restart.MOORAGE)
     failover = models.CharField(max_length=10, choices=Failover, default=Failover.NEVER)
     cross_vendor = models.BooleanField(default=False, help_text="It may restart on another vendor's GPUs.")
+    movable = models.CharField(max_length=12, choices=Movable, blank=True, db_default="", default="")
+    moving = models.BooleanField(
+        default=False, db_default=False, help_text="A move is open, and decides what an attempt's end means."
+    )
 
     gpus = models.PositiveIntegerField("GPUs", default=0)
     nodes = models.PositiveIntegerField(default=1)

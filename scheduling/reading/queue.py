@@ -57,6 +57,8 @@ def may_be_recalled(attempt: Attempt) -> bool:
     workload = attempt.workload
     if workload.origin != Workload.Origin.MOORAGE or workload.cancelled_by or attempt.started_at:
         return False
+    if attempt.relieves_id:
+        return False
     # One of an array's tasks could start while the rest were being recalled, and would then run twice.
     return attempt.sent_at is None or bool(attempt.slurm_job_id and not workload.array)
 
@@ -74,10 +76,14 @@ class Queue:
             "workload"
         )
         lean = open_attempts.defer(
-            "verdicts", "tasks", "held", "nodes", *(f"workload__{name}" for name in BULKY)
+            "verdicts", "tasks", "held", "nodes", "report", *(f"workload__{name}" for name in BULKY)
         )
-        self.attempts = {attempt.workload_id: attempt for attempt in lean.order_by()}
+        on_clusters = list(lean.order_by())
+        self.attempts = {attempt.workload_id: attempt for attempt in on_clusters if not attempt.aside}
+        self.workloads |= {attempt.workload_id: attempt.workload for attempt in on_clusters}
         self.workloads |= {pk: attempt.workload for pk, attempt in self.attempts.items()}
+        # A move's two attempts count once against limits, as its destination.
+        self._relieved = {attempt.relieves_id for attempt in on_clusters}
 
         others = {w.project_id for w in self.workloads.values()} - {project.pk for project in projects}
         self.owners = Owners(
@@ -88,13 +94,16 @@ class Queue:
         self.granted: dict[int, set[Volume]] = {}  # by project, as they are looked up
         self._dependencies: dict[str, list[WorkloadDependency]] = defaultdict(list)
         self._waiting: list[Waiting] = []
-        self._running: list[Running] = []
+        self._running: dict[int, Running] = {}
         self._read_dependencies()
         for workload in list(self.workloads.values()):
             if attempt := self.attempts.get(workload.pk):
                 self._add_attempt(attempt)
-            else:
+            elif not workload.moving:
                 self.add(workload, self._dependencies.get(workload.pk, ()))
+        for attempt in on_clusters:
+            if attempt.aside:
+                self._add_attempt(attempt)
 
     def _read_dependencies(self) -> None:
         children = [
@@ -153,10 +162,12 @@ class Queue:
         closed = self.owners.standing(workload.project_id).closed_because
         if cluster.given_up_at:
             # It is superseded only once it has somewhere to go. Until then, its cluster may yet come back.
-            if may_fail_over(workload) and not closed:
+            if may_fail_over(workload) and not (closed or workload.moving):
                 stranded = copy(workload)
                 stranded.failing_over = True
                 self._waiting.append(self.job_of(stranded))
+            return
+        if attempt.pk in self._relieved:
             return
         place = Place(cluster.name, attempt.gpu_model, attempt.reservation)
         if attempt.gpus_held or attempt.units_held:
@@ -169,7 +180,7 @@ class Queue:
                 units=attempt.units_held,
                 ends=started.timestamp() + 60 * (workload.minutes or NO_TIME_LIMIT),
             )
-            self._running.append(running)
+            self._running[attempt.pk] = running
         if attempt.waiting and not workload.cancelled_by and not closed:
             named = bool(workload.wanted_cluster_id or workload.reservation_id)
             queued = Queued(
@@ -182,7 +193,8 @@ class Queue:
             )
             self._waiting.append(self.job_of(workload, queued=queued, tasks=attempt.waiting))
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, *, without: Collection[int] = ()) -> Snapshot:
+        """The attempts in `without` still hold their nodes, but count against no limit."""
         fleet, waiting = self.fleet, tuple(self._waiting)
         rivals = len({job.owner for job in waiting}) > 1
         return Snapshot(
@@ -190,7 +202,7 @@ class Queue:
             waiting=waiting,
             # After the attempts: a job that starts in between is then counted twice, and not missed.
             holdings=fleet.holdings(),
-            running=tuple(self._running),
+            running=tuple(running for pk, running in self._running.items() if pk not in without),
             distances=fleet.distances() if any(job.need.data for job in waiting) else {},
             recent_gpus=_recent_gpus(fleet) if rivals else {},
             tuning=tuning(),

@@ -11,6 +11,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
 from scheduling.site.confirming import confirm_shares
 from scheduling.site.halting import requeue_jobs, stop_jobs
+from scheduling.site.ordering import write_orders
 from scheduling.site.reconciling import check_policy, write_policy
 from scheduling.site.sending import submit_jobs
 from tenants.actions.requests import begin_requests, due_requests, postpone_requests
@@ -26,6 +27,7 @@ APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]
     Kind.SUBMIT: submit_jobs,
     Kind.STOP: stop_jobs,
     Kind.REQUEUE: requeue_jobs,
+    Kind.ORDER: write_orders,
     Kind.RECALL: partial(stop_jobs, only_waiting=True),
 }
 

@@ -3,19 +3,23 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from signal import SIGKILL
 
 from django.db import transaction
 
+from federation.slurm.attending import Visit
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
 from federation.slurm.records import Job, JobState
 from scheduling.actions import states
 from scheduling.actions.stopping import request_requeue
 from scheduling.models import Attempt, Workload
+from scheduling.site.ordering import SIGNALLED, visit
 from scheduling.submission import Submission
 from tenants.access import Actor
 
+LATE_SAVES = timedelta(minutes=30)
 INTERRUPTION = Actor(rule="a preempted job runs again, even if it exited during its grace time")
 
 
@@ -26,6 +30,8 @@ def _mark(job: Job) -> list[int]:
 
 def _heard_the_warning(slurm: Slurm, attempt: Attempt, job: Job) -> bool:
     """It goes to a job that asked for a signal, and otherwise to its steps. Any other job just finished."""
+    if attempt.workload.movable:
+        return True
     submission = attempt.workload.submission
     options = Submission(**submission).spec().options if submission else ()
     try:
@@ -67,10 +73,28 @@ def as_listed(attempt: Attempt, job: Job) -> Job:
     return replace(job, state=JobState.PREEMPTED)
 
 
+def _saved_late(slurm: Slurm, attempt: Attempt, run: Job) -> bool:
+    """A job that was too slow for its move may yet save and exit. One that ignored the signal just ends."""
+    if not attempt.signalled_at or not run.ended:
+        return False
+    if (
+        run.state not in (JobState.COMPLETED, JobState.FAILED)
+        or run.ended > attempt.signalled_at + LATE_SAVES
+    ):
+        return False
+    try:
+        return visit(slurm, attempt, Visit(mark=SIGNALLED)).changed
+    except SlurmError:
+        return True
+
+
 def as_accounted(slurm: Slurm, attempt: Attempt, run: Job) -> Job:
     """What one of accounting's records amounts to."""
     if run.state.ended and _mark(run) in attempt.interrupted:
         return replace(run, state=JobState.PREEMPTED)
+    if _saved_late(slurm, attempt, run):
+        states.update(attempt, evicted="It saved and exited after its move had been given up.")
+        return replace(run, state=JobState.CANCELLED)
     killed = run.state == JobState.FAILED and (run.signal == SIGKILL or run.exit_code == 128 + SIGKILL)
     if killed and attempt.stdout:
         errors = attempt.log_path("stderr" if attempt.stderr else "stdout", run.array_task, run.id)

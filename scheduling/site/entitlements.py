@@ -1,9 +1,12 @@
 """What every tenant is entitled to on one cluster."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+
+from django.db.models import F
 
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
@@ -19,6 +22,7 @@ from tenants.identity.doubt import withheld
 from tenants.models import Membership, Project, Tenant
 from tenants.models.projects import SUBMITTING_ROLES
 from tenants.standing import standings
+from tenants.tiers import Tier
 
 GpuLimits = dict[tuple[str, str, str], int]
 
@@ -57,6 +61,20 @@ def _committed(cluster: Cluster, now: datetime) -> dict[int, dict[str, int]]:
         "contract__tenant", "gpu_model"
     ):
         committed[tenant][model] = in_force[tenant, cluster.name, model]
+    # Guaranteed work that moves between this cluster's nodes would otherwise wait for its own source.
+    incoming = Attempt.objects.filter(
+        cluster=cluster,
+        ended_at=None,
+        waiting__gt=0,
+        workload__tier=Tier.GUARANTEED,
+        relieves__cluster=cluster,
+        relieves__gpu_model=F("gpu_model"),
+    )
+    for tenant, model, units in incoming.values_list(
+        "workload__project__tenant", "gpu_model", "relieves__units_held"
+    ):
+        if committed[tenant].get(model):
+            committed[tenant][model] += math.ceil(units / UNITS_PER_GPU)
     return committed
 
 

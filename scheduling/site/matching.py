@@ -120,7 +120,8 @@ def _claim(cluster: Cluster, job: Job) -> Attempt | None:
         if tagged.slurm_job_id is None:
             # sbatch's answer was lost, or hasn't been recorded yet.
             states.update(tagged, slurm_job_id=job.root_id, sent_at=tagged.sent_at or timezone.now())
-            states.update(tagged.workload, slurm_job_id=job.root_id)
+            if not tagged.aside:
+                states.update(tagged.workload, slurm_job_id=job.root_id)
         return tagged
     attempt = _adopt(cluster, job)
     if attempt and tagged and tagged.slurm_job_id != job.root_id and not job.state.ended:

@@ -19,6 +19,8 @@ from federation.slurm.records import JobState
 from scheduling.actions import states
 from scheduling.actions.drafting import fewest_nodes, option
 from scheduling.models import Attempt, Cause, ClusterPolicy, Workload
+from scheduling.moves.orders import last_move_of, orders_for
+from scheduling.moves.scripts import as_movable
 from scheduling.sbatch import JobSpec
 from scheduling.secrets import workload_secret
 from scheduling.submission import Submission
@@ -62,7 +64,7 @@ def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
         [h for h in attempt.hints if not option(spec, h[2:].split("=")[0])],
     )
     qos = slurm_names.qos_name(cluster.name, tenant, Tier(workload.tier), model)
-    return Launch(
+    launch = Launch(
         tag=attempt.tag,
         folder=workload.pk,
         name=workload.name,
@@ -87,6 +89,10 @@ def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
         environment=tuple(environment.items()),
         secret=workload_secret(workload.pk) if workload.kept else "",
     )
+    if not workload.movable:
+        return launch
+    move = last_move_of(attempt) if attempt.aside else None
+    return as_movable(launch, spec, workload.movable, orders_for(attempt, move), move.pk if move else None)
 
 
 def _found_by_tag(slurm: Slurm, requests: Sequence[ChangeRequest]) -> dict[int, int]:
@@ -200,7 +206,9 @@ def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) 
     by_user = _take_up(cluster, slurm, requests, _found_by_tag(slurm, batch), looked_at)
     calls = [
         (user, jobs[n : n + JOBS_A_CALL])
-        for user, jobs in by_user.items()
+        for user, theirs in by_user.items()
+        # Apart, because an older wrapper refuses a call that has any movable job in it.
+        for jobs in ([job for job in theirs if job[1].movable == movable] for movable in (False, True))
         for n in range(0, len(jobs), JOBS_A_CALL)
     ]
     slurm.wrapper.expect(by_user)

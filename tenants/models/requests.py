@@ -17,6 +17,7 @@ class ChangeRequest(models.Model):
         STOP = "stop", "Stop a job"
         REQUEUE = "requeue", "Requeue a job"
         RECALL = "recall", "Recall a waiting job"
+        ORDER = "order", "Give a movable job an order"
 
     class State(models.TextChoices):
         PENDING = "pending", "Waiting for approval"

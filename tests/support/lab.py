@@ -15,6 +15,7 @@ from federation.models import Cluster
 from scheduling import tasks
 from scheduling.actions.policy import set_tier_times
 from scheduling.site.applying import apply_requests, inspect_policy
+from scheduling.site.attending import attend_moves
 from scheduling.site.confirming import shrinking
 from scheduling.site.watching import watch_cluster
 from tenants import slurm_names
@@ -117,6 +118,7 @@ class Lab(World):
             for kind in filter(asked.__contains__, ChangeRequest.Kind):
                 apply_requests(cluster, kind)
             watch_cluster(cluster)
+            attend_moves(cluster)
             if shrinking().filter(cluster=cluster).exists():
                 inspect_policy(cluster, only_shares=True)
         tasks.sweep()
