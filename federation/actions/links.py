@@ -38,20 +38,19 @@ def link_between(cluster: Cluster, peer: Cluster) -> Link:
 
 
 @transaction.atomic
-def set_bandwidth(actor: Actor, link: Link, gbps: float | None) -> bool:
-    """None says that it isn't known. Returns whether anything changed."""
+def update_link(actor: Actor, link: Link, **settings: object) -> list[str]:
+    """Of `gbps`, `fabric` and `trusted`. A bandwidth of None isn't known. Returns the fields that changed."""
     actor.require_staff()
-    if gbps is not None and math.isnan(gbps):
+    if isinstance(gbps := settings.get("gbps"), float) and math.isnan(gbps):
         raise Refused("The bandwidth must be a number.", "gbps")
-    before = link.gbps
-    if gbps == before:
-        return False
-    link.gbps = None
-    audit.assign(link, {"gbps": gbps})
-    link.save(update_fields=["gbps"])
-    audit.record(actor, "link.update", link, None, gbps=[str(before), str(gbps)])
-    fleet_changed.send(Cluster, cluster=link.one)
-    return True
+    changed = audit.assign(link, settings)
+    if "gbps" in settings and gbps is None and link.gbps is not None:
+        changed["gbps"], link.gbps = [str(link.gbps), str(None)], None
+    if changed:
+        link.save(update_fields=list(changed))
+        audit.record(actor, "link.update", link, None, **changed)
+        fleet_changed.send(Cluster, cluster=link.one)
+    return list(changed)
 
 
 def forget_round_trips(cluster: Cluster) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 from django.contrib import admin
 from django.utils.text import Truncator
 
-from federation.actions.links import set_bandwidth
+from federation.actions.links import update_link
 from federation.models import Link
 from tenants.access import Actor
 from tenants.admin.base import ActionAdmin, ActionForm
@@ -13,10 +13,10 @@ from tenants.admin.cells import NOTHING, time_column
 
 @admin.register(Link)
 class LinkAdmin(ActionAdmin):
-    list_display = ["ends", "bandwidth", "round_trip", "measured", "trouble"]
+    list_display = ["ends", "bandwidth", "round_trip", "trusted", "measured", "trouble"]
     list_select_related = ["one", "other"]
     search_fields = ["one__name", "other__name"]
-    fields = ["ends", "gbps", "round_trip", "measured", "measured_from", "last_error"]
+    fields = ["ends", "gbps", "fabric", "trusted", "round_trip", "measured", "measured_from", "last_error"]
     readonly_fields = ["ends", "round_trip", "measured", "measured_from", "last_error"]
 
     measured = time_column("measured_at", "measured")
@@ -39,4 +39,4 @@ class LinkAdmin(ActionAdmin):
         return Truncator(link.last_error or NOTHING).chars(70)
 
     def update(self, actor: Actor, form: ActionForm, formsets: Sequence[Any]) -> None:
-        set_bandwidth(actor, form.instance, form.cleaned_data["gbps"])
+        update_link(actor, form.instance, **form.edits)

@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import ReadOnlyModelViewSet
 
-from federation.actions.links import set_bandwidth
+from federation.actions.links import update_link
 from federation.models import Link
 from tenants.api.door import Door
 from tenants.api.filters import filtered_by
@@ -18,11 +18,25 @@ class LinkSerializer(serializers.ModelSerializer[Link]):
 
     class Meta:
         model = Link
-        fields = ["id", "one", "other", "gbps", "latency_ms", "measured_at", "last_error"]
+        fields = [
+            "id",
+            "one",
+            "other",
+            "gbps",
+            "fabric",
+            "trusted",
+            "latency_ms",
+            "measured_at",
+            "last_error",
+        ]
 
 
 class LinkInput(Input):
-    gbps = serializers.FloatField(allow_null=True)
+    gbps = serializers.FloatField(required=False, allow_null=True)
+    fabric = serializers.CharField(
+        required=False, allow_blank=True, help_text="The networks that moves use, such as 10.8.0.0/16."
+    )
+    trusted = serializers.BooleanField(required=False, help_text="Moves over it are not encrypted.")
 
 
 class Links(Door, ReadOnlyModelViewSet[Link]):
@@ -38,6 +52,6 @@ class Links(Door, ReadOnlyModelViewSet[Link]):
 
     @extend_schema(request=LinkInput)
     def partial_update(self, request: Request, pk: str) -> Response:
-        """Staff only. State its bandwidth."""
-        set_bandwidth(self.actor, self.get_object(), **self.body(LinkInput))
+        """Staff only. State its bandwidth, its fabric, or whether it is trusted."""
+        update_link(self.actor, self.get_object(), **self.body(LinkInput))
         return self.retrieve(request)

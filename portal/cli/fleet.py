@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from portal.cli.client import Client
-from portal.cli.output import json_option, show_rows
+from portal.cli.client import Client, given
+from portal.cli.output import json_option, show_row, show_rows
 
 CARD_FIELDS = ("vendor", "memory_gb", "compute_capability", "precisions")
+LINK_FIELDS = ("one", "other", "gbps", "fabric", "trusted", "latency_ms", "measured_at", "last_error")
 
 
 def _show(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
@@ -61,6 +62,23 @@ def link() -> None:
 @json_option
 def list_links(as_json: bool) -> None:
     """Each link's stated bandwidth and measured round trip."""
-    _show(
-        Client().all("links/"), ("one", "other", "gbps", "latency_ms", "measured_at", "last_error"), as_json
-    )
+    _show(Client().all("links/"), LINK_FIELDS, as_json)
+
+
+@link.command("set")
+@click.argument("ends", nargs=2, metavar="CLUSTER CLUSTER")
+@click.option("--gbps", type=float, help="Its bandwidth.")
+@click.option(
+    "--fabric", metavar="NETWORKS", help="Those that moves use, such as 10.8.0.0/16. Empty for none."
+)
+@click.option("--trusted/--untrusted", default=None, help="Moves over a trusted link are not encrypted.")
+@json_option
+def set_link(ends: tuple[str, str], as_json: bool, **options: object) -> None:
+    """Describe the link between two clusters."""
+    if not (body := given(options)):
+        raise click.UsageError("Give --gbps, --fabric, --trusted or --untrusted.")
+    client = Client()
+    found = next((row for row in client.all("links/") if {row["one"], row["other"]} == set(ends)), None)
+    if found is None:
+        raise click.ClickException(f"No link joins {ends[0]!r} and {ends[1]!r}. See `moorage link list`.")
+    show_row(client.call("PATCH", f"links/{found['id']}/", body), LINK_FIELDS, as_json)

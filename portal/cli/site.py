@@ -60,6 +60,20 @@ def list_clusters(as_json: bool) -> None:
     show_rows(rows, ("name", "state", "membership", "region", "gpus", "gpus_busy", "models"), as_json)
 
 
+@cluster.command("set")
+@click.argument("name")
+@click.option(
+    "--queue-threshold",
+    type=click.IntRange(min=0),
+    required=True,
+    help="With more jobs than this waiting for it, movable work may leave to make room.",
+)
+@json_option
+def set_cluster(name: str, as_json: bool, **body: object) -> None:
+    """Change when work moves away from it (staff)."""
+    show_row(Client().call("PATCH", f"clusters/{segment(name)}/", body), ("name", "queue_threshold"), as_json)
+
+
 def _membership_command(verb: str, summary: str) -> click.Command:
     @cluster.command(verb, help=summary)
     @click.argument("name")

@@ -56,6 +56,11 @@ def read_environment(pairs: tuple[str, ...]) -> dict[str, str]:
     "--failover", help="Where it may start again if its cluster is lost: anywhere, standby or never."
 )
 @click.option("--cross-vendor", is_flag=True, help="It may restart on another vendor's GPUs.")
+@click.option(
+    "--movable",
+    type=click.Choice(["handoff", "checkpoint"]),
+    help="It may be moved while it runs: its program uses the handoff helper, or saves on a signal.",
+)
 @click.option("--nodes", type=int)
 @click.option("--cpus", type=int, help="For each task.")
 @click.option("--memory", help="For each node, such as 64G.")

@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
-from portal.cli.client import Away, Client, new_key, segment
+from portal.cli.client import Away, Client, given, new_key, segment
+from portal.cli.moves import print_moves, wait_for_move
 from portal.cli.output import json_option, print_fields, print_json, print_notes, print_table, show_rows
 
 FIELDS = (
     *("id", "name", "project", "tier", "state", "reason", "estimated_start", "deadline"),
-    *("cause", "exit_code", "cluster", "slurm_job_id"),
+    *("cause", "exit_code", "cluster", "slurm_job_id", "movable"),
 )
 VERDICT_FIELDS = ("cluster", "gpu_model", "score", "reason")
 FOLLOW_SECONDS = 1
@@ -24,6 +25,9 @@ def print_workload(row: Mapping[str, Any]) -> None:
     if len(row["attempts"]) > 1:
         click.echo()
         print_table(row["attempts"], ("number", "cluster", "slurm_job_id", "state", "reason"))
+    if row["moves"]:
+        click.echo()
+        print_moves(row["moves"])
 
 
 def _show(row: Mapping[str, Any], as_json: bool) -> None:
@@ -118,6 +122,21 @@ def cancel(workload_id: str, as_json: bool) -> None:
 
 @workload.command()
 @click.argument("workload_id", metavar="ID")
+@click.option("--to", metavar="CLUSTER", help="By default, wherever there is room.")
+@click.option("--cross-vendor", is_flag=True, help="A checkpoint may go to another vendor's GPUs.")
+@click.option("--wait", is_flag=True, help="Show each phase until the move ends, and fail if it does.")
+@json_option
+def move(workload_id: str, wait: bool, as_json: bool, **body: object) -> None:
+    """Take it to another cluster while it runs. It keeps its id and its log."""
+    client = Client()
+    row = client.post(f"workloads/{segment(workload_id)}/move/", given(body))
+    if wait:
+        row = wait_for_move(client, row)
+    _show(row, as_json)
+
+
+@workload.command()
+@click.argument("workload_id", metavar="ID")
 @json_option
 def resubmit(workload_id: str, as_json: bool) -> None:
     """Make a new workload from the same request."""
@@ -128,7 +147,9 @@ def resubmit(workload_id: str, as_json: bool) -> None:
 @click.argument("workload_id", metavar="ID")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the workload ends.")
 @click.option("--task", type=int, help="Of an array. By default, the first.")
-@click.option("--attempt", type=int, help="By default, the last that started.")
+@click.option(
+    "--attempt", type=int, help="By default, the last that started, or all of a movable workload's."
+)
 @json_option
 def logs(workload_id: str, follow: bool, as_json: bool, **which: object) -> None:
     """Its output. If it keeps errors in a file of their own, they follow on standard error."""

@@ -24,9 +24,9 @@ from django.utils import timezone  # noqa: E402
 from PIL import Image, ImageDraw  # noqa: E402
 
 from federation.actions.clusters import join_cluster, update_cluster  # noqa: E402
-from federation.actions.links import link_between, set_bandwidth  # noqa: E402
+from federation.actions.links import link_between, update_link  # noqa: E402
 from federation.actions.volumes import create_volume, update_volume  # noqa: E402
-from federation.models import Cluster, Volume  # noqa: E402
+from federation.models import Cluster, Link, Volume  # noqa: E402
 from portal.sandbox.provider_seed import register_sandbox_provider  # noqa: E402
 from portal.sandbox.storage import give_storage_quotas  # noqa: E402
 from portal.sitefile.applying import apply_site  # noqa: E402
@@ -39,11 +39,15 @@ from tenants.models import ChangeRequest, Membership, Tenant, Token, User  # noq
 
 SANDBOX = Actor(rule="the sandbox sets itself up")
 CLUSTERS: dict[str, dict[str, object]] = {
-    "hq": {"description": "Training and evaluation", "region": "eu"},
+    "hq": {"description": "Training and evaluation", "region": "eu", "queue_threshold": 2},
     "campus": {"description": "Inference and notebooks", "region": "uk"},
     "standby": {"description": "Failover", "region": "eu", "standby": True},
 }
-GBPS = {("hq", "campus"): 10, ("hq", "standby"): 100, ("campus", "standby"): 1}
+LINKS: dict[tuple[str, str], dict[str, object]] = {
+    ("hq", "campus"): {"gbps": 10},  # not trusted, so that its moves are encrypted
+    ("hq", "standby"): {"gbps": 100, "trusted": True},
+    ("campus", "standby"): {"gbps": 1, "trusted": True},
+}
 VOLUME = "shared"
 DEMO_TENANTS = ("aurora", "northfield")
 STAFF = "staff@moorage.example"
@@ -70,11 +74,20 @@ def _join_clusters(addresses: Mapping[str, str]) -> None:
     _wait_until(lambda: " ".join(f"{c} is not answering. {c.last_error}" for c in silent.all()))
 
 
-def _state_bandwidths() -> None:
-    for ends, gbps in GBPS.items():
+def _describe_links() -> None:
+    for ends, fields in LINKS.items():
         link = link_between(*Cluster.objects.filter(name__in=ends))
         if link.gbps is None:
-            set_bandwidth(SANDBOX, link, gbps)
+            update_link(SANDBOX, link, **fields)
+    for name in CLUSTERS:
+        queues.wake(queues.MEASURE_LINKS, queues.site(name), name)
+
+
+def _wait_for_round_trips() -> None:
+    """Nothing moves over a link that has not been measured. One that can't be doesn't stop the sandbox."""
+    ours = Link.objects.filter(one__name__in=CLUSTERS, other__name__in=CLUSTERS)
+    untried = ours.filter(latency_ms=None, last_error="")
+    _wait_until(lambda: " ".join(f"The link from {link} has not been measured." for link in untried.all()))
 
 
 def _mount_volume(folder: str) -> None:
@@ -133,7 +146,7 @@ def main() -> None:
     given = json.load(sys.stdin)
     with SANDBOX.scope():
         _join_clusters(given["addresses"])
-        _state_bandwidths()
+        _describe_links()
         _mount_volume(given["volume"])
         if not User.objects.filter(email=STAFF).exists():
             _first_start(given["staff_token"], given["password"])
@@ -142,6 +155,7 @@ def main() -> None:
         own = Token.objects.filter(user__email=STAFF, name=TOKEN_NAME)
         own.update(expires_at=timezone.now() + timedelta(days=MOST_DAYS))
         _agree_on_policy()
+        _wait_for_round_trips()
         print(json.dumps({"logins": _logins()}))
 
 

@@ -2,7 +2,7 @@
 
 from federation.actions.clusters import find_cluster, join_cluster, update_cluster
 from federation.actions.gpus import describe_gpu_model, map_gpu_model
-from federation.actions.links import link_between, set_bandwidth
+from federation.actions.links import link_between, update_link
 from federation.models import Cluster
 from portal.sitefile.applied import Applied
 from portal.sitefile.document import Readers, Value, read_given
@@ -11,8 +11,10 @@ from tenants.access import Actor
 CLUSTER: Readers = {
     **dict.fromkeys(("description", "secret", "policy_approval", "region", "address"), Value.text),
     "requests_per_second": Value.count,
+    "queue_threshold": Value.count,
     "standby": Value.flag,
 }
+LINK: Readers = {"gbps": Value.number, "fabric": Value.text, "trusted": Value.flag}
 DESCRIPTION: Readers = {
     "vendor": Value.text,
     "memory_gb": Value.count,
@@ -45,7 +47,7 @@ def apply_cluster(actor: Actor, item: Value, applied: Applied) -> None:
 def apply_links(actor: Actor, section: Value, applied: Applied) -> None:
     lines: dict[str, int] = {}
     for item in section.items():
-        fields = item.fields(("between", "gbps"))
+        fields = item.fields(("between",), LINK)
         names = fields["between"].texts()
         if len(names) != 2:
             raise fields["between"].mistake("between must name two clusters, such as [hq, campus].")
@@ -53,5 +55,4 @@ def apply_links(actor: Actor, section: Value, applied: Applied) -> None:
             link = link_between(find_cluster(names[0]), find_cluster(names[1]))
         item.only_once(f"the link from {link}", lines)
         with item.blamed():
-            if set_bandwidth(actor, link, fields["gbps"].number()):
-                applied.updated(f"link {link}", ["gbps"])
+            applied.updated(f"link {link}", update_link(actor, link, **read_given(fields, LINK)))

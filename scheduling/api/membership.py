@@ -4,16 +4,23 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cluster
+from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cluster, update_cluster
 from federation.api.clusters import Clusters, StaffClusterSerializer
 from federation.models import Cluster
 from scheduling.actions.membership import remove_cluster
-from tenants.api.inputs import ReasonInput
+from tenants.api.inputs import Input, ReasonInput
 
 
 class RemovalInput(ReasonInput):
     force = serializers.BooleanField(
         default=False, help_text="For a lost cluster: fail its work, and forget it."
+    )
+
+
+class ClusterInput(Input):
+    queue_threshold = serializers.IntegerField(
+        required=False,
+        help_text="With more jobs than this waiting for it, movable work may leave to make room.",
     )
 
 
@@ -23,6 +30,12 @@ class ClustersWithMembership(Clusters):
     def _for_staff(self) -> Cluster:
         self.actor.require_staff()
         return self.get_object()
+
+    @extend_schema(request=ClusterInput, responses=StaffClusterSerializer)
+    def partial_update(self, request: Request, name: str) -> Response:
+        """Staff only. A site file sets the rest."""
+        update_cluster(self.actor, self._for_staff(), **self.body(ClusterInput))
+        return self.retrieve(request)
 
     @extend_schema(request=ReasonInput, responses=StaffClusterSerializer)
     @action(detail=True, methods=["post"])

@@ -6,6 +6,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from scheduling.api.moves import MoveSerializer
 from scheduling.models import Attempt, Cause, Run, Workload
 
 
@@ -79,6 +80,8 @@ class WorkloadSerializer(serializers.ModelSerializer[Workload]):
     request = NeedSerializer(source="*")
     notes = serializers.ListField(child=serializers.CharField())
     attempts = AttemptSerializer(many=True)
+    movable = OrNull(help_text=", ".join(Workload.Movable.values))
+    moves = MoveSerializer(many=True)
     needs = FiltersSerializer(source="demands")
     deadline_at_risk = serializers.BooleanField()
     state_volume = serializers.CharField(
@@ -92,7 +95,7 @@ class WorkloadSerializer(serializers.ModelSerializer[Workload]):
         fields = [
             *("id", "name", "tenant", "project", "user", "origin", "tier", "state", "reason", "cause"),
             *("exit_code", "cluster", "slurm_job_id", "request", "notes", "attempts"),
-            *("kind", "needs", "reservation", "failover", "cross_vendor", "state_volume"),
+            *("kind", "needs", "reservation", "failover", "cross_vendor", "state_volume", "movable", "moves"),
             *("estimated_start", "deadline", "deadline_at_risk"),
             *("created_at", "started_at", "ended_at"),
         ]

@@ -54,6 +54,9 @@ class SubmissionInput(Input):
     cross_vendor = serializers.BooleanField(
         required=False, help_text="It may restart on another vendor's GPUs."
     )
+    movable = serializers.ChoiceField(
+        CHOICES["movable"], required=False, help_text="How its program takes part in a move to other nodes."
+    )
     gpus = _count("In total. 0 makes it a CPU-only job.")
     gpu_model = _text(most=60)
     gpu_memory = _count("GB on each GPU, at least.")

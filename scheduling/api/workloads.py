@@ -10,9 +10,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
+from scheduling.actions.moving import move_workload
 from scheduling.actions.previewing import preview_workload
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import Order, resubmit_workload, submit_workloads
+from scheduling.api.moves import MoveInput
 from scheduling.api.serializers import (
     OutputSerializer,
     PreviewSerializer,
@@ -24,7 +26,7 @@ from scheduling.api.submissions import KEY_LENGTH, BulkInput, SubmissionInput
 from scheduling.models import Attempt, Run, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
 from scheduling.submission import Submission
-from scheduling.visibility import find_workload, visible_workloads
+from scheduling.visibility import find_workload, moves_to_show, visible_workloads
 from tenants.api.door import Door
 from tenants.api.inputs import Input
 from tenants.errors import Refused
@@ -51,7 +53,9 @@ class OutputQuery(Input):
     limit = serializers.IntegerField(default=MOST_BYTES, min_value=1)
     stream = serializers.ChoiceField(STREAMS, default="stdout")
     attempt = serializers.IntegerField(
-        required=False, min_value=1, help_text="By default, the last that started."
+        required=False,
+        min_value=1,
+        help_text="By default, the last that started, or all of a movable workload's.",
     )
     task = serializers.IntegerField(
         required=False, min_value=0, help_text="Of an array. By default, the first."
@@ -66,8 +70,9 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
     ordering = ["-created_at", "id"]
 
     def get_queryset(self) -> QuerySet[Workload]:
-        attempts = Prefetch("attempts", Attempt.objects.select_related("cluster").defer("verdicts"))
-        return visible_workloads(self.actor).defer("submission").prefetch_related(attempts)
+        attempts = Prefetch("attempts", Attempt.objects.select_related("cluster").defer("verdicts", "report"))
+        moves = Prefetch("moves", moves_to_show())
+        return visible_workloads(self.actor).defer("submission").prefetch_related(attempts, moves)
 
     def _show(self, workload: Workload, status: int = 200) -> Response:
         return Response(WorkloadSerializer(self.get_queryset().get(pk=workload.pk)).data, status=status)
@@ -122,6 +127,14 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
         """A workload that is on a cluster becomes `cancelled` once Slurm has stopped it."""
         return self._show(cancel_workload(self.actor, find_workload(self.actor, pk)))
 
+    @extend_schema(request=MoveInput)
+    @action(detail=True, methods=["post"])
+    def move(self, request: Request, pk: str) -> Response:
+        """Begin to move a running workload. The last of its `moves` tells how it goes. A refusal is a 409."""
+        workload = find_workload(self.actor, pk)
+        move_workload(self.actor, workload, **self.body(MoveInput))
+        return self._show(workload)
+
     @extend_schema(request=None, responses={201: WorkloadSerializer}, parameters=[KEY_HEADER])
     @action(detail=True, methods=["post"])
     def resubmit(self, request: Request, pk: str) -> Response:
@@ -138,7 +151,7 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
     @action(detail=True, pagination_class=None, filter_backends=[])
     def verdicts(self, request: Request, pk: str) -> Response:
         """Why each cluster won or lost, when it was last placed."""
-        last = find_workload(self.actor, pk).attempts.last()
+        last = find_workload(self.actor, pk).attempts.exclude(aside=Attempt.Aside.INCOMING).last()
         return Response(VerdictSerializer(last.verdicts if last else [], many=True).data)
 
     @extend_schema(responses=RunSerializer(many=True))

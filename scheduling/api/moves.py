@@ -1,0 +1,54 @@
+"""What a move looks like, and a request for one."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from scheduling.models import Move
+from tenants.api.inputs import Input
+
+
+class MoveInput(Input):
+    to = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        max_length=100,
+        help_text="A cluster. Without one, where there is room.",
+    )
+    cross_vendor = serializers.BooleanField(
+        required=False, help_text="A checkpoint may go to another vendor's GPUs, from now on."
+    )
+
+
+class MovePhaseSerializer(serializers.Serializer[Any]):
+    phase = serializers.CharField()
+    at = serializers.DateTimeField(help_text="When it began.")
+
+
+class MoveSerializer(serializers.ModelSerializer[Move]):
+    to = serializers.CharField(source="to.name")
+    phases = serializers.SerializerMethodField(help_text="Those that were seen. A short one may not be.")
+
+    class Meta:
+        model = Move
+        fields = [
+            *("id", "method", "trigger", "why", "to", "phase", "phases", "reason"),
+            *("state_bytes", "sent_bytes", "pause_bytes", "rounds", "pause_seconds", "encrypted"),
+            *("created_at", "ended_at"),
+        ]
+
+    def get_fields(self) -> dict[str, Any]:
+        fields = list(super().get_fields().items())
+        fields.insert(
+            self.Meta.fields.index("to"), ("from", serializers.CharField(source="source.cluster.name"))
+        )
+        return dict(fields)
+
+    @extend_schema_field(MovePhaseSerializer(many=True))
+    def get_phases(self, move: Move) -> object:
+        moment = self.fields["created_at"]
+        return [
+            {"phase": phase, "at": moment.to_representation(moment.to_internal_value(at))}
+            for phase, at in move.phases
+        ]
