@@ -33,7 +33,8 @@ KEPT_AT_ONCE = ("late_at", "state_bytes", "sent_bytes", "pause_bytes", "rounds",
 
 
 def deadline_of(move: Move) -> datetime:
-    return move.since + timedelta(seconds=DEADLINES.get(Phase(move.phase), settings.MOVE_SAVE_SECONDS))
+    usual = DEADLINES.get(Phase(move.phase), settings.MOVE_SAVE_SECONDS)
+    return move.since + timedelta(seconds=METHODS[move.method].patience(move) or usual)
 
 
 def _overdue(move: Move, now: datetime) -> bool:

@@ -53,9 +53,9 @@ def _obstacle(queue: Queue, source: Attempt, to: Cluster) -> str:
     return link_obstacle(source.cluster, to)
 
 
-def _job(queue: Queue, source: Attempt, to: Cluster | None) -> Waiting:
+def _job(queue: Queue, source: Attempt, to: Cluster | None, successor: Workload | None = None) -> Waiting:
     """The cluster that it named was for its start. Memory is never loaded onto another vendor's GPUs."""
-    workload = copy(source.workload)
+    workload = copy(successor or source.workload)
     crosses = workload.cross_vendor and workload.movable == Workload.Movable.CHECKPOINT
     workload.wanted_cluster, workload.cross_vendor, workload.failing_over = None, crosses, crosses
     queue.workloads[workload.pk] = workload
@@ -111,14 +111,19 @@ def _vendor_hint(queue: Queue, source: Attempt, to: Cluster) -> str:
     return "" if source.workload.cross_vendor else " With --cross-vendor it may take another vendor's GPUs."
 
 
-def destination(queue: Queue, source: Attempt, to: Cluster | None) -> Decision:
-    """A cluster that is named may have it wait for nodes. Raises Conflict, with the reason."""
+def destination(
+    queue: Queue, source: Attempt, to: Cluster | None, successor: Workload | None = None
+) -> Decision:
+    """A cluster that is named may have it wait for nodes. Raises Conflict, with the reason.
+
+    With a `successor`, which need not have been saved, that is placed instead of the source's own workload.
+    """
     cannot = f"{source.workload_id} can't move{f' to {to}' if to else ''}."
     if why := queue.owners.standing(source.workload.project_id).closed_because or (
         to and _obstacle(queue, source, to)
     ):
         raise Conflict(f"{cannot} {why}")
-    job, now = _job(queue, source, to), queue.fleet.now.timestamp()
+    job, now = _job(queue, source, to, successor), queue.fleet.now.timestamp()
     snapshot, clusters = queue.snapshot(without={source.pk}), [to] if to else list(_open_to(queue, source))
     if not clusters:
         raise Conflict(
@@ -136,5 +141,5 @@ def destination(queue: Queue, source: Attempt, to: Cluster | None) -> Decision:
         raise Conflict(
             f"{cannot} It would be left {why_waiting(decision, pools).replace('Waiting', 'waiting', 1)}"
         )
-    hint = _vendor_hint(queue, source, to) if to else ""
+    hint = _vendor_hint(queue, source, to) if to and not successor else ""
     raise Conflict(f"{cannot} {why_never(job.need, job.owner, pools)}{hint}")

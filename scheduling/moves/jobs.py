@@ -130,6 +130,9 @@ class JobMethod:
     def stops_first(self, move: Move) -> bool:
         return self.name == Move.Method.CHECKPOINT
 
+    def patience(self, move: Move) -> float | None:
+        return None
+
     def sides(self, move: Move) -> tuple[Side, Side]:
         assert move.destination is not None
         source, incoming = _side(move, move.source), _side(move, move.destination)

@@ -31,6 +31,9 @@ class Method(Protocol):
 
     def stops_first(self, move: Move) -> bool: ...
 
+    def patience(self, move: Move) -> float | None:
+        """The seconds that its present phase may take. None leaves that to the machine."""
+
     def sides(self, move: Move) -> tuple[Side, Side]:
         """The source and the destination. It also brings the move's figures up to date, unsaved."""
 
