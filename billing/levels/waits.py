@@ -8,6 +8,7 @@ from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 
 from billing.levels.outages import owed_gpus
 from billing.models.levels import LastLook, Wait
+from scheduling.holding import AT_WORK
 from scheduling.models import Workload
 from scheduling.placement.routes import Routes
 from scheduling.placement.snapshot import Place, Pool, Waiting
@@ -91,8 +92,9 @@ def _ready_at(workload: Workload, looked: datetime) -> datetime | None:
 def _close(waits: Sequence[Wait], now: datetime) -> None:
     """Those whose work has started, or ended without."""
     facts = Workload.objects.filter(pk__in=[wait.workload_id for wait in waits]).order_by()
+    # A move's destination starts beside work that is running, so its start ends no wait.
     latest = facts.values_list("pk", "state", "ended_at", "ran_on_model").annotate(
-        Max("attempts__started_at")
+        began=Max("attempts__started_at", filter=Q(attempts__relieves=None))
     )
     known = {pk: rest for pk, *rest in latest}
     counted = dict(
@@ -105,7 +107,7 @@ def _close(waits: Sequence[Wait], now: datetime) -> None:
         state, ended, model, began = known[wait.workload_id]
         # When Slurm itself requeues a job, the attempt keeps the time of its first start.
         anew = began and (wait.workload_id not in counted or began > counted[wait.workload_id])
-        wait.started = bool(anew or state in (Workload.State.RUNNING, Workload.State.SUCCEEDED))
+        wait.started = bool(anew or state in (*AT_WORK, Workload.State.SUCCEEDED))
         at = min(now, began if anew else ended or now)
         wait.since = wait.since or at
         wait.until, wait.gpu_model = max(wait.since, at), wait.gpu_model or model

@@ -50,6 +50,7 @@ GROUPS = {
     ],
     "Scheduling": [
         ("Workloads", "play_circle", "admin:scheduling_workload_changelist"),
+        ("Moves", "move_up", "admin:scheduling_move_changelist"),
         ("Quotas", "data_usage", "admin:scheduling_quota_changelist"),
         ("Reservations", "event", "admin:scheduling_reservation_changelist"),
         ("Tiers", "layers", "admin:scheduling_tierpolicy_changelist"),

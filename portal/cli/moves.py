@@ -1,8 +1,8 @@
 """Showing a workload's moves, and following one to its end."""
 
-import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from time import sleep
 from typing import Any
 
 import click
@@ -10,6 +10,7 @@ import click
 from portal.cli.client import Away, Client
 from portal.cli.output import plain, print_notes, print_table
 
+COLUMNS = ("move", "method", "trigger", "from", "to", "phase", "state", "sent", "rounds", "pause", "reason")
 POLL_SECONDS = 0.5
 
 
@@ -33,20 +34,7 @@ def print_moves(moves: Sequence[Mapping[str, Any]]) -> None:
         }
         for number, move in enumerate(moves, 1)
     ]
-    columns = (
-        "move",
-        "method",
-        "trigger",
-        "from",
-        "to",
-        "phase",
-        "state",
-        "sent",
-        "rounds",
-        "pause",
-        "reason",
-    )
-    print_table(rows, columns)
+    print_table(rows, COLUMNS)
 
 
 def wait_for_move(client: Client, row: dict[str, Any]) -> dict[str, Any]:
@@ -63,9 +51,9 @@ def wait_for_move(client: Client, row: dict[str, Any]) -> dict[str, Any]:
             raise click.ClickException(plain(f"{row['id']} did not move to {move['to']}. {move['reason']}"))
         if move["ended_at"]:
             return row
-        time.sleep(POLL_SECONDS)
+        sleep(POLL_SECONDS)
         try:
             row = client.get(f"workloads/{row['id']}/")
         except Away as error:
             print_notes([f"{error.message} Trying again."])
-            time.sleep(10 * POLL_SECONDS)
+            sleep(10 * POLL_SECONDS)

@@ -147,9 +147,7 @@ def resubmit(workload_id: str, as_json: bool) -> None:
 @click.argument("workload_id", metavar="ID")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the workload ends.")
 @click.option("--task", type=int, help="Of an array. By default, the first.")
-@click.option(
-    "--attempt", type=int, help="By default, the last that started, or all of a movable workload's."
-)
+@click.option("--attempt", type=int, help="By default, the last that started, or all of a movable one's.")
 @json_option
 def logs(workload_id: str, follow: bool, as_json: bool, **which: object) -> None:
     """Its output. If it keeps errors in a file of their own, they follow on standard error."""

@@ -20,6 +20,7 @@ from portal.pages.periods import Period
 from portal.pages.quotas import quota_gauges, running_high
 from portal.pages.serving.spending import token_use, visible_spending
 from scheduling.actions.quotas import visible_quotas
+from scheduling.holding import AT_WORK
 from scheduling.models import Workload
 from scheduling.visibility import visible_workloads
 from tenants.access import Actor
@@ -55,7 +56,7 @@ def _recent(actor: Actor) -> dict[str, Any]:
     active = list(unfinished.order_by(F("started_at").desc(nulls_last=True), "created_at")[:MOST_ACTIVE])
     ended = workloads.exclude(ended_at=None)[: MOST_WORKLOADS - len(active)]
     counts = unfinished.aggregate(
-        running=Count("pk", filter=Q(state=Workload.State.RUNNING)),
+        running=Count("pk", filter=Q(state__in=AT_WORK)),
         queued=Count("pk", filter=Q(state=Workload.State.QUEUED)),
     )
     return {"workloads": [*active, *ended], "may_submit": actor.projects("submit_work").exists(), **counts}

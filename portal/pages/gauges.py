@@ -6,7 +6,8 @@ from datetime import datetime
 
 from django.db.models import QuerySet, Sum
 
-from scheduling.models import Attempt, Commitment, Reservation
+from scheduling.holding import counted_attempts
+from scheduling.models import Commitment, Reservation
 from scheduling.models.reservations import unfinished
 from scheduling.reading.terms import committed_gpus
 from tenants.models import Tenant
@@ -35,7 +36,7 @@ def gauges(tenant: Tenant, burst: int, now: datetime) -> list[Gauge]:
     reserved: Counter[str] = Counter()
     for (_, model), gpus in committed_gpus(tenant, now).items():
         reserved[model] += gpus
-    holding = Attempt.objects.filter(ended_at=None, gpus_held__gt=0).order_by()
+    holding = counted_attempts()
     by_tier: Counter[str] = Counter()
     guaranteed: Counter[str] = Counter()
     in_reservations = 0

@@ -19,7 +19,8 @@ from portal.pages.listing import Filter, Sort, listing
 from portal.pages.members import change_member
 from portal.pages.quotas import quota_gauges, quotas_on, running_high
 from portal.pages.serving.budgets import budgets_of
-from scheduling.models import Attempt, ClusterPolicy, Workload
+from scheduling.holding import counted_attempts
+from scheduling.models import ClusterPolicy, Workload
 from scheduling.reading.terms import committed_gpus
 from tenants import slurm_names
 from tenants.actions.projects import create_project, update_project
@@ -127,8 +128,7 @@ def index(request: PageRequest) -> HttpResponse:
     active = dict(
         Workload.objects.filter(ended_at=None).order_by().values_list("project").annotate(Count("pk"))
     )
-    holding = Attempt.objects.filter(ended_at=None).order_by()
-    gpus = dict(holding.values_list("workload__project").annotate(Sum("gpus_held")))
+    gpus = dict(counted_attempts().values_list("workload__project").annotate(Sum("gpus_held")))
     rows = [
         ProjectRow(p.slug, p.name, p.description, p.members, active.get(p.pk, 0), gpus.get(p.pk, 0))
         for p in actor.projects().annotate(members=Count("memberships")).order_by("slug")

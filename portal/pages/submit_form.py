@@ -39,7 +39,7 @@ ADVANCED = (
 )
 PLACEMENT = (
     *("kind", "gpu_memory", "gpu_vendor", "precision", "region"),
-    *("volumes", "reservation", "deadline", "failover", "cross_vendor"),
+    *("volumes", "reservation", "deadline", "failover", "cross_vendor", "movable"),
 )
 FAILOVER = {
     "": _("Automatic"),
@@ -128,12 +128,19 @@ class SubmitForm(Form):
         FAILOVER.items(),
         _("Automatic starts it again, unless it names a cluster or a local folder, or forbids requeueing."),
     )
+    movable = forms.ChoiceField(
+        label=_("Moving it while it runs"),
+        choices=[("", _("Never")), *translated(Workload.Movable.choices)],
+        required=False,
+        widget=forms.RadioSelect,
+    )
     cross_vendor = forms.BooleanField(label=_("It may start again on another vendor's GPUs"), required=False)
 
     def __init__(self, *args: Any, actor: Actor, project: str = "", reservation: str = "") -> None:
         super().__init__(*args)
         key = secrets.token_urlsafe(16)
         self.initial = {"key": key, "source": "command", "project": project, "tier": "", "gpus": 1}
+        self.initial["movable"] = ""
         self.projects = list(actor.projects("submit_work"))
         models = Node.objects.exclude(gpu_model="").order_by("gpu_model").values_list("gpu_model", flat=True)
         clusters = dict(Cluster.objects.values_list("name", "region"))

@@ -16,9 +16,11 @@ from portal.pages.door import PageRequest, page
 from portal.pages.fields import translated
 from portal.pages.forms import Form
 from portal.pages.listing import Filter, Sort, listing, project_filter
+from portal.pages.moves import moves_context
 from portal.pages.serving.spending import tally_of
 from scheduling.actions.stopping import cancel_workload, may_cancel
 from scheduling.actions.submitting import resubmit_workload
+from scheduling.holding import AT_WORK
 from scheduling.models import Attempt, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
 from scheduling.submission import Submission
@@ -29,12 +31,13 @@ from tenants.tiers import TIER_CHOICES
 
 ACTIVE = "active"
 MOST_JOB_ID_DIGITS = 10
+IN_STATE = {ACTIVE: Q(ended_at=None), Workload.State.RUNNING: Q(state__in=AT_WORK)}
 STATES = Filter(
     "state",
     _("State"),
     _("Any state"),
     [(ACTIVE, _("Active")), *translated(Workload.State.choices)],
-    lambda state: Q(ended_at=None) if state == ACTIVE else Q(state=state),
+    lambda state: IN_STATE.get(state, Q(state=state)),
 )
 TIERS = Filter("tier", _("Tier"), _("Any tier"), translated(TIER_CHOICES))
 SORTS = (
@@ -112,7 +115,7 @@ def detail(request: PageRequest, workload_id: str) -> HttpResponse:
     context = {
         "workload": workload,
         "attempts": attempts,
-        "latest": attempts[-1] if attempts else None,
+        "latest": next((a for a in reversed(attempts) if a.aside != Attempt.Aside.INCOMING), None),
         "tasks": sorted(Counter(state for a in attempts[-1:] for _, state in a.tasks.values()).items()),
         # The environment's values may be secrets, so no template gets them.
         "asked": asdict(asked) | {"environment": sorted(asked.environment)},
@@ -125,6 +128,7 @@ def detail(request: PageRequest, workload_id: str) -> HttpResponse:
         and not workload.kept
         and actor.can("submit_work", workload.project),
         "key": secrets.token_urlsafe(16),
+        **moves_context(actor, workload),
     }
     return render(request, f"pages/workloads/{'changing' if request.htmx else 'detail'}.html", context)
 

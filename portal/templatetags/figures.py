@@ -11,6 +11,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_noop
 
 from billing.rating.money import spelled
+from scheduling.holding import AT_WORK
 from scheduling.models import Attempt, Workload
 
 register = template.Library()
@@ -87,14 +88,38 @@ def span(amount: int, unit_seconds: int = 1) -> str:
 
 
 @register.filter
+def duration(seconds: float) -> str:
+    """Such as "42 ms", "3.5 s" or "2 min 10 s"."""
+    if round(seconds, 3) < 1:
+        return gettext("%(count)d ms") % {"count": round(1000 * seconds)}
+    if round(seconds, 1) < 60:
+        return gettext("%(seconds)s s") % {"seconds": _local(f"{seconds:.1f}")}
+    return span(round(seconds))
+
+
+def _seconds_between(start: datetime, end: datetime) -> int:
+    return max(0, int((end - start).total_seconds()))
+
+
+def _as_clock(seconds: int) -> str:
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+@register.filter
+def ticking(since: datetime) -> str:
+    """A clock that portal.js keeps going."""
+    seconds = _seconds_between(since, timezone.now())
+    return format_html('<span data-seconds="{}">{}</span>', seconds, _as_clock(seconds))
+
+
+@register.filter
 def elapsed(run: Workload | Attempt) -> str:
-    """As Slurm writes it. portal.js keeps the clock of an unfinished one going."""
+    """As Slurm writes it."""
     if run.started_at is None:
         return NOTHING
-    seconds = max(0, int(((run.ended_at or timezone.now()) - run.started_at).total_seconds()))
-    shown = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-    ticking = run.state == Workload.State.RUNNING
-    return format_html('<span data-seconds="{}">{}</span>', seconds, shown) if ticking else shown
+    if run.state in AT_WORK:
+        return ticking(run.started_at)
+    return _as_clock(_seconds_between(run.started_at, run.ended_at or timezone.now()))
 
 
 def _zoned(moment: datetime, layout: str) -> str:

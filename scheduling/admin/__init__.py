@@ -1,5 +1,25 @@
 """The staff's pages for work, and for whatever needs both a tenant and the fleet."""
 
-from scheduling.admin import clusters, contracts, quotas, reservations, tenants, tiers, weights, workloads
+from scheduling.admin import (
+    clusters,
+    contracts,
+    moves,
+    quotas,
+    reservations,
+    tenants,
+    tiers,
+    weights,
+    workloads,
+)
 
-__all__ = ["clusters", "contracts", "quotas", "reservations", "tenants", "tiers", "weights", "workloads"]
+__all__ = [
+    "clusters",
+    "contracts",
+    "moves",
+    "quotas",
+    "reservations",
+    "tenants",
+    "tiers",
+    "weights",
+    "workloads",
+]

@@ -1,21 +1,37 @@
+from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.text import Truncator, capfirst
+from unfold.widgets import UnfoldAdminSelectWidget
 
+from federation.models import Cluster
+from scheduling.actions.moving import method_of, move_workload
 from scheduling.actions.stopping import cancel_workload
+from scheduling.admin.moves import MOVE_HEADERS, move_row
 from scheduling.models import Attempt, Workload
 from scheduling.placement.verdicts import Verdict
+from scheduling.visibility import moves_to_show
 from tenants.access import Actor
 from tenants.admin.base import LongListAdmin
 from tenants.admin.cells import NOTHING, badge, bullets, state_column, table, time_column, when
 from tenants.admin.operations import Operation
 
 REQUEST = ["tier", "gpus", "gpu_model", "nodes", "minutes", "array", "wanted_cluster", "variables", "remarks"]
-PLACEMENT = ["kind", "estimate", "due", "reservation", "failover", "cross_vendor", "state_volume"]
+PLACEMENT = ["kind", "estimate", "due", "reservation", "failover", "cross_vendor", "movable", "state_volume"]
 VERDICT_HEADERS = ["Cluster", "GPU model", "Verdict", "Score (lowest wins)", "Why"]
 ATTEMPT_HEADERS = ["#", "State", "Cluster", "Slurm job", "Nodes", "Started", "Ended", "Outcome"]
+
+
+class MoveForm(forms.Form):
+    to = forms.ModelChoiceField(
+        Cluster.objects.all(),
+        required=False,
+        empty_label="Wherever there is room",
+        widget=UnfoldAdminSelectWidget,
+        help_text="The cluster that it runs on means other nodes there.",
+    )
 
 
 def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
@@ -64,7 +80,7 @@ class WorkloadAdmin(LongListAdmin):
         ("History", {"fields": ["created", "started", "ended", "cancelled_by"]}),
     ]
     change_form_before_template = "admin/moorage/attempts.html"
-    actions_detail = ["cancel"]
+    actions_detail = ["move", "cancel"]
 
     status = state_column()
     created = time_column("created_at", "submitted")
@@ -82,6 +98,8 @@ class WorkloadAdmin(LongListAdmin):
         assert isinstance(workload, Workload)
         attempts = workload.attempts.select_related("cluster")
         context["attempts"] = table(ATTEMPT_HEADERS, map(_attempt_row, attempts)) if attempts else "None yet."
+        moves = moves_to_show().filter(workload=workload)
+        context["moves"] = table(MOVE_HEADERS, map(move_row, moves)) if moves else ""
         context["verdicts"] = [
             (attempt, table(VERDICT_HEADERS, map(_verdict_row, ranked_verdicts(attempt))))
             for attempt in attempts
@@ -105,6 +123,19 @@ class WorkloadAdmin(LongListAdmin):
     @admin.display(description="notes")
     def remarks(self, workload: Workload) -> str:
         return bullets(workload.notes)
+
+    @Operation(
+        label="Move workload",
+        icon="move_up",
+        question="Move workload {}?",
+        effect="It keeps working while the destination gets ready, and then pauses to pass on its state. "
+        "If the move fails, it goes on where it was. The tenant sees that staff moved it.",
+        form=MoveForm,
+        offered=lambda workload: workload.state == Workload.State.RUNNING and bool(method_of(workload)),
+    )
+    def move(self, actor: Actor, workload: Workload, to: Cluster | None) -> str:
+        begun = move_workload(actor, workload, to.name if to else "")
+        return f"Workload {workload} is moving to {begun.to}."
 
     @Operation(
         label="Cancel workload",

@@ -6,6 +6,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from scheduling.models import Move
+from scheduling.progress import phases_seen
 from tenants.api.inputs import Input
 
 
@@ -47,8 +48,5 @@ class MoveSerializer(serializers.ModelSerializer[Move]):
 
     @extend_schema_field(MovePhaseSerializer(many=True))
     def get_phases(self, move: Move) -> object:
-        moment = self.fields["created_at"]
-        return [
-            {"phase": phase, "at": moment.to_representation(moment.to_internal_value(at))}
-            for phase, at in move.phases
-        ]
+        moment = self.fields["created_at"].to_representation
+        return [{"phase": phase.value, "at": moment(at)} for phase, at in phases_seen(move)]

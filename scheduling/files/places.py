@@ -166,7 +166,9 @@ def find_place(
     if project:
         return open_place(actor, _project_folder(actor, actor.project(project), volume))
     attempts = attempts_with_folders().filter(workload=find_workload(actor, workload))
-    found = (attempts.filter(number=attempt) if attempt else attempts).last()
+    found = (
+        attempts.filter(number=attempt) if attempt else attempts.exclude(aside=Attempt.Aside.INCOMING)
+    ).last()
     if found is None:
         which = f"Attempt {attempt} of {workload}" if attempt else workload
         raise Conflict(f"{which} hasn't reached a cluster, so it has no folder.")

@@ -25,6 +25,8 @@ TONES = {
         "ready",
         "answered",
         "issued",
+        "moved",
+        "done",
     ),
     "info": (
         "running",
@@ -36,8 +38,19 @@ TONES = {
         "loading",
         "inspecting",
         "reviewed",
+        *("allocate", "prepare", "copy", "pause", "resume", "confirm", "release"),
     ),
-    "warning": ("suspended", "expired", "suspect", "pending", "preempted", "unknown", "draining", "drained"),
+    "warning": (
+        "undo",
+        "suspended",
+        "expired",
+        "suspect",
+        "pending",
+        "preempted",
+        "unknown",
+        "draining",
+        "drained",
+    ),
     "danger": ("differs", "standing", "lost", "down", "failed", "failing", "unserved", "broken", "lapsed"),
 }
 

@@ -8,7 +8,8 @@ from datetime import datetime
 from django.db.models import Sum
 
 from portal.admin.federation.clusters import ClusterCard
-from scheduling.models import Attempt, Share
+from scheduling.holding import counted_attempts
+from scheduling.models import Share
 from scheduling.policy.weights import UNITS_PER_GPU
 from scheduling.reading.terms import allowed, quotas_at
 from tenants.admin.cells import page_url
@@ -63,7 +64,7 @@ def shares_of(cards: Sequence[ClusterCard], now: datetime) -> Shares:
     """If there are too many, those that are moving and then the fullest."""
     tenants = list(Tenant.objects.exclude(state=Tenant.State.OFFBOARDED))
     standing, parts = standings(tenants, now), _parts(cards)
-    flexible = Attempt.objects.filter(ended_at=None, workload__tier=Tier.FLEXIBLE, cluster__given_up_at=None)
+    flexible = counted_attempts().filter(workload__tier=Tier.FLEXIBLE, cluster__given_up_at=None)
     used = dict(flexible.order_by().values_list("workload__project__tenant").annotate(Sum("units_held")))
     bars = [
         Bar(t, "burst ceiling", page_url(t), burst, used.get(t.pk, 0) / UNITS_PER_GPU, parts[t.pk, None])

@@ -3,6 +3,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext
@@ -16,6 +17,7 @@ from portal.pages.listing import Filter, Sort, listing, project_filter
 from scheduling.files import browsing
 from scheduling.files.places import Place, areas_of, attempts_with_folders
 from scheduling.files.responses import attachment
+from scheduling.models import Attempt
 from tenants.errors import Forbidden, Refused
 
 AREA_LABELS = {"directory": _("Working folder"), "output": _("Logs"), "state": _("State")}
@@ -44,6 +46,7 @@ def _views_of(place: Place) -> dict[str, Any]:
     if place.attempt is None:
         return {}
     attempts = attempts_with_folders().filter(workload=place.attempt.workload)
+    attempts = attempts.exclude(Q(aside=Attempt.Aside.INCOMING) & ~Q(pk=place.attempt.pk))
     return {
         "areas": [
             (AREA_LABELS[area], folder_url(place, area=area), area == place.area)
