@@ -37,6 +37,8 @@ def stages_of(move: Move) -> list[Stage]:
     seconds: dict[Phase, float] = defaultdict(float)
     for (phase, began), (_, ended) in pairwise(seen):
         seconds[phase] += (ended - began).total_seconds()
+    if move.pause_seconds is not None:
+        seconds.setdefault(Phase.PAUSE, move.pause_seconds)  # most are too short to be seen
     reached = max((FORWARD.index(phase) for phase, _ in seen if phase in FORWARD), default=0)
     last = {Phase.DONE: Standing.PASSED, Phase.UNDO: Standing.STOPPED, Phase.FAILED: Standing.STOPPED}
     skipped = ONLY_WITH_OVERLAP if METHODS[move.method].stops_first(move) else set()

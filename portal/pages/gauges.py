@@ -36,7 +36,7 @@ def gauges(tenant: Tenant, burst: int, now: datetime) -> list[Gauge]:
     reserved: Counter[str] = Counter()
     for (_, model), gpus in committed_gpus(tenant, now).items():
         reserved[model] += gpus
-    holding = counted_attempts()
+    holding = counted_attempts().filter(gpus_held__gt=0)
     by_tier: Counter[str] = Counter()
     guaranteed: Counter[str] = Counter()
     in_reservations = 0

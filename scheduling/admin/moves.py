@@ -50,7 +50,7 @@ class MoveAdmin(LongListAdmin):
         (None, {"fields": ["work", "status", "reason", "method", "leaves", "reaches"]}),
         ("Why", {"fields": ["trigger", "asked_by", "why"]}),
         ("Phases", {"fields": ["history", "due", "began", "ended"]}),
-        ("State", {"fields": ["size", "sent", "sent_in_pause", "rounds", "paused", "encrypted"]}),
+        ("State", {"fields": ["size", "sent", "sent_in_pause", "rounds", "paused", "stream"]}),
     ]
 
     began = time_column("created_at", "began")
@@ -90,6 +90,11 @@ class MoveAdmin(LongListAdmin):
     @admin.display(description="this phase's deadline")
     def due(self, move: Move) -> str:
         return NOTHING if move.ended_at else when(deadline_of(move))
+
+    def stream(self, move: Move) -> str:
+        if move.method != Move.Method.HANDOFF:
+            return NOTHING
+        return "Encrypted" if move.encrypted else "Not encrypted: the link was trusted"
 
     def size(self, move: Move) -> str:
         return _size(move.state_bytes)

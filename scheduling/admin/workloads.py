@@ -36,6 +36,8 @@ class MoveForm(forms.Form):
 
 def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
     exit_code = "" if attempt.exit_code is None else f"exit code {attempt.exit_code}"
+    aside = f"{attempt.get_aside_display()} in a move" if attempt.aside else ""
+    cause = "" if attempt.state == Attempt.State.MOVED else attempt.get_cause_display()
     return (
         attempt.number,
         badge(attempt.state),
@@ -44,7 +46,7 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
         Truncator(", ".join(attempt.nodes)).chars(80) or NOTHING,
         when(attempt.started_at),
         when(attempt.ended_at),
-        ", ".join(filter(None, [attempt.get_cause_display(), exit_code, attempt.reason])) or NOTHING,
+        ", ".join(filter(None, [aside, cause, exit_code, attempt.reason])) or NOTHING,
     )
 
 

@@ -30,6 +30,7 @@ class MovePhaseSerializer(serializers.Serializer[Any]):
 class MoveSerializer(serializers.ModelSerializer[Move]):
     to = serializers.CharField(source="to.name")
     phases = serializers.SerializerMethodField(help_text="Those that were seen. A short one may not be.")
+    encrypted = serializers.SerializerMethodField(help_text="Null unless it has a stream of its own.")
 
     class Meta:
         model = Move
@@ -45,6 +46,9 @@ class MoveSerializer(serializers.ModelSerializer[Move]):
             self.Meta.fields.index("to"), ("from", serializers.CharField(source="source.cluster.name"))
         )
         return dict(fields)
+
+    def get_encrypted(self, move: Move) -> bool | None:
+        return move.encrypted if move.method == Move.Method.HANDOFF else None
 
     @extend_schema_field(MovePhaseSerializer(many=True))
     def get_phases(self, move: Move) -> object:

@@ -35,6 +35,7 @@ from scheduling.actions.reserving import book_maintenance, book_reservation
 from scheduling.models import (
     ClusterPolicy,
     Maintenance,
+    Move,
     Notebook,
     NotebookProfile,
     PlacementPolicy,
@@ -107,6 +108,9 @@ def grow(world, number):
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)
         grow_invoices(world, customer)
+        ended = {"phase": "failed", "ended_at": now, "reason": MARKUP, "why": MARKUP, "asked_by": MARKUP}
+        source = workload.attempts.get()
+        Move.objects.create(workload=workload, source=source, to=cluster, method="handoff", **ended)
     return customer
 
 
@@ -207,7 +211,7 @@ def test_lists_keep_their_query_count_at_ten_times_the_rows(world, staff):
 def test_tables_that_only_grow_are_never_counted(world, staff):
     grow(world, 0)
     names = ["tenants.AuditEntry", "tenants.UsageRow", "tenants.ChangeRequest", "scheduling.Workload"]
-    for name in [*names, "inference.Call", "inference.Key", "inference.Replica"]:
+    for name in [*names, "inference.Call", "inference.Key", "inference.Replica", "scheduling.Move"]:
         with CaptureQueriesContext(connection) as queries:
             assert staff.get(list_url(apps.get_model(name))).status_code == 200
         assert not [query for query in queries if re.search(r"COUNT\(|DISTINCT", query["sql"])], name
@@ -217,7 +221,7 @@ def test_nothing_can_be_deleted_and_records_cannot_be_edited(world, staff):
     grow(world, 0)
     records = {"auditentry", "usagerow", "changerequest", "workload", "node", "token"}
     records |= {"reservation", "maintenance", "call", "key", "replica", "cachedweights", "budgetoverride"}
-    records |= {"approval", "delivery", "notebook", "sshkey", "invoice", "adjustment"}
+    records |= {"approval", "delivery", "notebook", "sshkey", "invoice", "adjustment", "move"}
     for model in MODELS:
         page = next(url for url in pages_of(model) if url.endswith("/change/"))
         assert staff.post(page.replace("/change/", "/delete/"), {"post": "yes"}).status_code == 403, page

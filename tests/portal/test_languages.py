@@ -13,7 +13,7 @@ from federation.models import Cluster
 from inference.models import Endpoint, Key, Replica
 from portal.languages import languages_in
 from portal.templatetags.words import WORDS
-from scheduling.models import Attempt, Quota, Workload
+from scheduling.models import Attempt, Move, Quota, Workload
 from tests.support.pages import body, record_usage, signed_in, socket, words
 
 TEMPLATES = django_settings.ASSETS / "templates"
@@ -47,7 +47,8 @@ def test_no_template_has_text_outside_translate_tags():
 
 def test_every_state_and_kind_that_a_page_shows_is_among_the_words():
     fields = {
-        Workload: ("state", "kind", "tier", "cause"),
+        Workload: ("state", "kind", "tier", "cause", "movable"),
+        Move: ("method", "trigger"),
         Attempt: ("state",),
         Endpoint: ("state", "serving"),
         Replica: ("state",),

@@ -48,6 +48,7 @@ AREAS = [
         "people",
         "levels",
         "invoices",
+        "moves",
     ]
 ]
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
@@ -250,6 +251,7 @@ class Scene:
             "expires_at": str(timezone.now() + timedelta(days=1)),
             "gpu_model": "h100",
             "cluster": "hq",
+            "to": "hq",
             "path": "/x",
             "email": f"viewer@{customer.slug}.example",
             "role": "member",
