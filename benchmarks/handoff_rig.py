@@ -43,7 +43,7 @@ def terms(move: int, *, tls: bool = False, **others: Any) -> dict[str, Any]:
 
 
 class Job:
-    """One attempt: a process a rank, and a control folder. Attempts share `home`, which has their state folder."""
+    """One attempt: a process a rank, and a control folder. All attempts share `home`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The files through which the job and Moorage speak. Outside Moorage there are no orders, and nobody is told."""
+"""The files through which the job and Moorage speak. Outside Moorage there are none."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ class Leader:
         self.progress: dict[int, int] = {}
         self.progressed_at = 0.0
         self.sizes: dict[int, int] = {}
-        self.settled = threading.Event()  # it owes Moorage no word of having taken over
+        self.settled = threading.Event()  # rank 0 may exit: nobody is owed a word
         self._saves = Saves(folders.state) if folders.state else None
         self._save_every, self._saved_at = save_every, time.monotonic()
         self._sound: str | None = None  # the last save that was made or loaded here
@@ -53,6 +53,9 @@ class Leader:
                 self.team.listen()
                 self.watch()
                 self._act()
+                gone = self.team.gone
+                if 0 in gone and (self._status["word"] != "running" or gone - self._stepped):
+                    self.settled.set()
             except Exception as error:  # the program must never be left waiting for a thread that died
                 warn(sentence(error))
                 self.team.tell("release")
@@ -96,8 +99,6 @@ class Leader:
         now = time.monotonic()
         if self._status.get("word") == "running" and len(self._stepped) == self.team.size:
             self.say("confirmed", self._status["move"])
-        if self._status.get("word") not in (None, "ready", "running") or self.team.gone - self._stepped:
-            self.settled.set()
         if now - self._read_at < POLL_SECONDS * 0.8:
             return
         self.read_orders()
@@ -246,7 +247,11 @@ class Leader:
     def _leave(self) -> None:
         if not self.team.gone:
             self._save(then_go=False)
-        self.team.tell("exit", code=PREEMPTED)
+        self.settled.set()
+        if self._saves or self.team.gone:
+            self.team.tell("exit", code=PREEMPTED)
+        else:
+            self.meet("exit", self.watch, code=PREEMPTED)
         while True:
             self.team.listen()
             self.watch()

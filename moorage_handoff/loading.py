@@ -126,8 +126,8 @@ class _Builder:
         if target is not value and _alike(target, value) and self._reuse(target, path):
             _copy(value, target)
             value = target
-        self._homes.setdefault(index, value)
-        return value
+        home = self._homes.setdefault(index, value)
+        return home if "[" in path else value
 
     def _mapping(self, tag: str, rest: list[Any], target: Any, path: str) -> Any:
         keys, nodes, extra = rest

@@ -1,4 +1,4 @@
-"""How rank 0's leader reaches every rank: over sockets of its own, so never through the program's collectives."""
+"""How the leader reaches every rank: over sockets of its own, never through the program's collectives."""
 
 from __future__ import annotations
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.handoff_rig import CHECKOUT, Job, until
+from moorage_handoff.capturing import Capture
+from moorage_handoff.saves import Saves
 
 PROGRAM = Path(__file__).with_name("program.py")
 
@@ -67,3 +69,17 @@ def site(tmp_path):
     yield site
     for job in site.jobs:
         job.kill()
+
+
+@pytest.fixture
+def carry(tmp_path):
+    """Takes the state of some objects to others, by way of a save."""
+
+    def carry(source, destination, between=lambda: None):
+        saves = Saves(tmp_path)
+        name = saves.begin()
+        saves.write(name, 0, 1, Capture(source), 7)
+        between()
+        assert saves.load(name, 0, destination) == 7
+
+    return carry
