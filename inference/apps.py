@@ -8,3 +8,4 @@ class InferenceConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("inference.receivers")
+        import_module("inference.replacing")

@@ -74,7 +74,14 @@ def model_plan(
 
 
 def service_plan(
-    *, command: str, health_path: str, image: str, mounts: Sequence[str], start_seconds: int
+    *,
+    command: str,
+    health_path: str,
+    image: str,
+    mounts: Sequence[str],
+    start_seconds: int,
+    state_folder: str = "",
+    gated: bool = False,
 ) -> Plan:
     """`mounts` are Pyxis's SOURCE:TARGET[:FLAGS]."""
     return Plan(
@@ -86,6 +93,9 @@ def service_plan(
         mounts=tuple(mounts),
         health_path=health_path,
         start_seconds=start_seconds,
+        environment=(("MOORAGE_STATE_DIR", state_folder),) if state_folder else (),
+        state_folder=state_folder,
+        gated=gated,
     )
 
 

@@ -1,5 +1,6 @@
 """The one place where replicas change state. Callers are workers, outside any scope."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -16,11 +17,12 @@ from inference.reading.fitting import misfit
 from inference.reading.recipes import ServiceJob, model_request, recipe_of, service_request
 from inference.reading.room import Room
 from inference.runner import status
+from scheduling.actions.placing import lock_placement
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import Order, submit_workloads
-from scheduling.models import Cause
+from scheduling.models import Cause, Workload
 from tenants.access import Actor
-from tenants.errors import Conflict, Refused
+from tenants.errors import Conflict, Refused, Unavailable
 from tenants.tiers import Tier
 
 AUTOSCALER = Actor(rule="the autoscaler")
@@ -30,22 +32,42 @@ State = Replica.State
 UNDRAINED = (State.PENDING, State.STARTING, State.READY)
 
 
-def _orders(endpoint: Endpoint, tier: Tier, room: Room) -> tuple[Actor, list[Order]]:
+def orders_for(
+    endpoint: Endpoint, tier: Tier, room: Room, *, avoid: Sequence[str] = (), gated: bool = False
+) -> tuple[Actor, list[Order]]:
+    """Whom its replica runs as, and the ways to ask for it, the best first. `avoid` names nodes."""
     project, user = lodge(endpoint)
     if endpoint.kind == Endpoint.Kind.SERVICE:
-        requests = [service_request(endpoint, tier.value, room.fleet.times[tier].default_minutes)]
+        minutes = room.fleet.times[tier].default_minutes
+        requests = [service_request(endpoint, tier.value, minutes, avoid=avoid, gated=gated)]
     else:
         requests = [
-            model_request(endpoint, room.fleet, tier.value, group.gpus, group.pools, group.warm)
+            model_request(endpoint, room.fleet, tier.value, group.gpus, group.pools, group.warm, avoid)
             for group in room.groups(endpoint, user, tier)
         ]
     return Actor(user, project.tenant), [Order(project, asked, kept=kept) for asked, kept in requests]
 
 
+def enrol(workload: Workload, endpoint: Endpoint, reason: str, **details: object) -> Replica:
+    """Make a new workload a replica of the endpoint, with its present settings."""
+    if endpoint.kind == Endpoint.Kind.SERVICE:
+        key_for_workload(workload, Key.Purpose.SERVICE, ServiceJob(**endpoint.job).only_models)
+    if workload.cluster:
+        queues.wake_site(workload.cluster.name)
+    started_with = {"concurrency": endpoint.concurrency, "recipe": recipe_of(endpoint)}
+    return Replica.objects.create(
+        workload=workload, endpoint=endpoint, reason=reason, **started_with, **details
+    )
+
+
 @transaction.atomic
 def start_replica(endpoint: Endpoint, tier: Tier, reason: str, room: Room) -> Replica:
     """In the best size of group that the project's limits allow. Raises Refused if there is none."""
-    owner, orders = _orders(endpoint, tier, room)
+    owner, orders = orders_for(endpoint, tier, room)
+    if endpoint.stateful:
+        lock_placement()  # which a move holds while it makes a successor
+        if Replica.objects.filter(endpoint=endpoint, ended_at=None).exists():
+            raise Unavailable(f"{endpoint} is stateful, and still has a replica.")
     refusals = []
     for order in orders:
         try:
@@ -55,12 +77,7 @@ def start_replica(endpoint: Endpoint, tier: Tier, reason: str, room: Room) -> Re
             refusals.append(error)
     else:
         raise refusals[0] if refusals else Refused(misfit(endpoint, room.fleet) or "No cluster has GPUs yet.")
-    if endpoint.kind == Endpoint.Kind.SERVICE:
-        key_for_workload(workload, Key.Purpose.SERVICE, ServiceJob(**endpoint.job).only_models)
-    if workload.cluster:
-        queues.wake_site(workload.cluster.name)
-    started_with = {"concurrency": endpoint.concurrency, "recipe": recipe_of(endpoint)}
-    return Replica.objects.create(workload=workload, endpoint=endpoint, reason=reason, **started_with)
+    return enrol(workload, endpoint, reason)
 
 
 def move(replica: Replica, among: tuple[State, ...], **values: object) -> bool:
@@ -98,6 +115,10 @@ def count_failure(endpoint: Endpoint, why: str, *, had_served: bool = False) -> 
     row.update(failures=failures, failure=why, retry_at=now + timedelta(seconds=wait))
 
 
+def _only_a_move_fails(replica: Replica) -> bool:
+    return Replica.objects.filter(pk=replica.replaces_id, state=State.READY).exists()
+
+
 @transaction.atomic
 def give_up(replica: Replica, reason: str) -> None:
     reason = f"{reason} It had got this far: {replica.reason.rstrip('.')}." if replica.phase else reason
@@ -114,7 +135,8 @@ def end_replica(replica: Replica, detail: str = "") -> None:
     move(replica, (State.DRAINING,), state=State.ENDED, ended_at=now)
     if move(replica, UNDRAINED, state=State.ENDED, ended_at=now, reason=reason):
         young = replica.ready_at is None or now - replica.ready_at < PROVEN
-        if workload.cause in OWN_FAULT and young and replica.recipe == recipe_of(replica.endpoint):
+        current = replica.recipe == recipe_of(replica.endpoint)
+        if workload.cause in OWN_FAULT and young and current and not _only_a_move_fails(replica):
             count_failure(replica.endpoint, reason, had_served=replica.ready_at is not None)
     if workload.cluster and replica.port:
         queues.wake_site(workload.cluster.name)  # to close its tunnel

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from django.utils import timezone
 
 from inference.actions import replicas
+from inference.actions.moving import tend_moves
 from inference.actions.settling import announce
 from inference.actions.showing import show
 from inference.autoscaler.deciding import decide
@@ -53,6 +54,7 @@ def _scale() -> None:
     for replica in live_replicas():
         if replica.workload.finished and not _awaits_last_look(replica, timezone.now()):
             replicas.end_replica(replica)
+    tend_moves()
     serving = Serving(timezone.now())
     if not serving.endpoints:
         return

@@ -1,6 +1,7 @@
 """A tenant's own program, kept running behind the gateway."""
 
 import re
+import secrets
 from collections.abc import Mapping
 from copy import copy
 from typing import Any
@@ -8,9 +9,12 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from federation.actions.volumes import volumes_of
 from inference.actions import settling, sources
 from inference.models import Endpoint
+from inference.reading.fitting import holding_volume
 from inference.reading.recipes import ServiceJob, service_request
+from inference.reading.serving import may_run
 from scheduling.actions.previewing import preview_workload
 from tenants.access import Actor
 from tenants.actions import audit
@@ -30,7 +34,7 @@ JOB: dict[str, tuple[type, str]] = {
     "health_path": (str, "a path such as /health"),
     "only_models": (list, "a list of names"),
 }
-COLUMNS = ("gpu_model", "image", *settling.SCALING)
+COLUMNS = ("gpu_model", "image", "stateful", *settling.SCALING)
 SECRET = ("command", "environment")
 OURS = re.compile(r"PORT|HOST|OPENAI_API_KEY|OPENAI_BASE_URL|MOORAGE_.*")
 CONCURRENCY = 32
@@ -57,11 +61,39 @@ def _job(old: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     return job
 
 
+def _settle_state(service: Endpoint, values: Mapping[str, Any]) -> None:
+    """Its state folder is chosen once. The name can't be guessed, since anyone may make a folder there."""
+    assert service.project is not None
+    for name in ("min_replicas", "max_replicas"):
+        if getattr(service, name) > 1 and name in values:
+            raise Refused("A stateful service has one replica at most.", name)
+        setattr(service, name, min(getattr(service, name), 1))
+    named = ServiceJob(**service.job).volumes
+    volumes = [volume for volume in volumes_of(service.project) if volume.name in named]
+    if holding_volume(service.state_folder, volumes):
+        return
+    roots = [volume.state_path for volume in volumes if volume.state_path]
+    if not roots:
+        raise Refused("A stateful service needs a volume that has a folder for state. Name one.", "volumes")
+    service.state_folder = f"{roots[0]}/service-{secrets.token_hex(8)}"
+
+
+def _keep_state(old: Endpoint, new: Endpoint) -> None:
+    if not (old.stateful and new.stateful):
+        return
+    if new.state_folder != old.state_folder:
+        raise Refused(f"Its state is in {old.state_folder}, so it has to keep that volume.", "volumes")
+    if new.user != old.user and may_run(old):
+        raise Refused(f"Its state folder belongs to {old.user}, so only they can change what it runs.")
+
+
 def _configure(endpoint: Endpoint, values: Mapping[str, Any], old: Endpoint | None) -> None:
     settling.assign(endpoint, {name: value for name, value in values.items() if name in COLUMNS})
     endpoint.gpu_model, endpoint.job = endpoint.gpu_model.lower(), _job(endpoint.job, values)
     settling.settle_scaling(endpoint, values, old)
     sources.check_image(endpoint.image)
+    if endpoint.stateful:
+        _settle_state(endpoint, values)
 
 
 def _admit(endpoint: Endpoint) -> None:
@@ -121,10 +153,11 @@ def update_service(actor: Actor, endpoint: Endpoint, **settings: Any) -> list[st
     if new.user != old.user and new.job.get("environment") and settings.get("environment") is None:
         why = f"It would now run as you, and its environment may hold the secrets of {old.user}."
         raise Refused(f"{why} Give the environment again, or an empty one.", "environment")
+    _keep_state(old, new)
     if not (changed := _changes(old, new)):
         return []
     _admit(new)
-    settling.store(new, [*COLUMNS, "job", "user"])
+    settling.store(new, [*COLUMNS, "job", "user", "state_folder"])
     audit.record(actor, "service.update", new, new.tenant, **changed)
     endpoint.refresh_from_db()
     return list(changed)

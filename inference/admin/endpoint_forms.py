@@ -8,6 +8,7 @@ from unfold.widgets import (
     UnfoldAdminTextareaWidget,
 )
 
+from federation.models import Cluster
 from tenants.admin.base import ActionForm
 from tenants.errors import Refused
 from tenants.models import Tenant
@@ -32,6 +33,12 @@ class Lines(forms.CharField):
 class OptionalJson(forms.JSONField):
     def prepare_value(self, value: object) -> str:
         return "" if value is None else super().prepare_value(value)
+
+
+class MoveForm(forms.Form):
+    to = forms.ModelChoiceField(
+        Cluster.objects.filter(membership=Cluster.Membership.OPEN), widget=UnfoldAdminSelectWidget
+    )
 
 
 class EndpointForm(ActionForm):

@@ -6,9 +6,11 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.text import Truncator
 
+from federation.models import Cluster
 from inference.actions.endpoints import create_model, retire_endpoint, update_model
+from inference.actions.moving import move_endpoint
 from inference.actions.services import update_service
-from inference.admin.endpoint_forms import AUDIENCE, EndpointForm, NewEndpointForm
+from inference.admin.endpoint_forms import AUDIENCE, EndpointForm, MoveForm, NewEndpointForm
 from inference.models import Endpoint, Replica
 from inference.reading.catalogue import service_url
 from inference.reading.fitting import fit_of
@@ -59,8 +61,17 @@ class EndpointAdmin(ActionAdmin):
         ("Who may use it", {"fields": AUDIENCE}),
     ]
     fixed_fields = ["name"]
-    readonly_fields = ["status", "reason", "failure", "fit", "latest_replicas", "address", "retired"]
-    actions_detail = ["retire"]
+    readonly_fields = [
+        "status",
+        "reason",
+        "failure",
+        "fit",
+        "latest_replicas",
+        "address",
+        "retired",
+        "state_folder",
+    ]
+    actions_detail = ["move", "retire"]
 
     retired = time_column("retired_at", "retired")
 
@@ -82,7 +93,8 @@ class EndpointAdmin(ActionAdmin):
             sections = [("As it was", {"fields": ["retired", "project", "source", "url"]})]
         elif obj.kind == Endpoint.Kind.SERVICE:
             own = ("Its tenant's settings", {"fields": ["project", "user", "address", "image"]})
-            sections = [own, ("Replicas", {"fields": [*SCALING, "concurrency"]})]
+            state = ["stateful", *["state_folder"] * bool(obj.state_folder)]
+            sections = [own, ("Replicas", {"fields": [*SCALING, "concurrency", *state]})]
         elif obj.private:
             own = ("Its tenant's settings", {"fields": TENANTS_OWN})
             sections = [own, requests, ("Replicas", {"fields": SCALING})]
@@ -143,6 +155,19 @@ class EndpointAdmin(ActionAdmin):
         else:
             audience = form.audience if form.edits.keys() & set(AUDIENCE) else {}
             update_model(actor, form.instance, **audience, **form.settings)
+
+    @Operation(
+        label="Move",
+        icon="move_up",
+        question="Move {} to another cluster?",
+        effect="Each ready replica serves until its successor there is ready. A stateful service stops first, "
+        "and requests wait for its start. If it names a cluster, it names the new one afterwards.",
+        form=MoveForm,
+        offered=lambda endpoint: bool(endpoint.ready_replicas) and not endpoint.retired_at,
+    )
+    def move(self, actor: Actor, endpoint: Endpoint, to: Cluster) -> str:
+        move_endpoint(actor, endpoint, to.name)
+        return f"{endpoint} is moving to {to}."
 
     @Operation(
         label="Retire",

@@ -4,13 +4,15 @@ import re
 from typing import Any
 
 from django.db.models import BooleanField, ExpressionWrapper, Prefetch, Q, QuerySet, Value
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import mixins, serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.viewsets import GenericViewSet
 
 from inference.actions.endpoints import retire_endpoint
+from inference.actions.moving import move_endpoint
 from inference.models import Endpoint, Replica
 from inference.reading.catalogue import visible_endpoints
 from scheduling.api.serializers import OrNull
@@ -61,14 +63,21 @@ class EndpointInput(Input):
     queue = count("Requests that may wait, in each gateway.")
 
 
+class EndpointMoveInput(Input):
+    to = serializers.CharField(help_text="A cluster's name.")
+
+
 class ReplicaSerializer(serializers.ModelSerializer[Replica]):
     workload = serializers.CharField(source="workload_id")
     cluster = serializers.CharField(source="workload.cluster.name", allow_null=True)
     tier = serializers.CharField(source="workload.tier")
+    replaces = serializers.CharField(
+        source="replaces_id", allow_null=True, help_text="The replica that it takes over from, during a move."
+    )
 
     class Meta:
         model = Replica
-        fields = ["workload", "state", "reason", "cluster", "tier", "created_at", "ready_at"]
+        fields = ["workload", "state", "reason", "cluster", "tier", "replaces", "created_at", "ready_at"]
 
 
 class SettingsSerializer(serializers.ModelSerializer[Endpoint]):
@@ -118,6 +127,14 @@ class EndpointRoutes(Door, mixins.ListModelMixin, GenericViewSet[Endpoint]):
     def retrieve(self, request: Request, name: str) -> Response:
         """By its name, or by its id."""
         return self.show(self.get_object())
+
+    @extend_schema(request=EndpointMoveInput)
+    @action(methods=["POST"], detail=True)
+    def move(self, request: Request, name: str) -> Response:
+        """Begin to move all of its ready replicas, or none. Each one's workload shows how its move goes."""
+        endpoint = self.get_object()
+        move_endpoint(self.actor, endpoint, self.body(EndpointMoveInput)["to"])
+        return self.show(endpoint)
 
     def destroy(self, request: Request, name: str) -> Response:
         """Retire it: it leaves the gateway for good, and its replicas stop. Its usage stays."""

@@ -122,7 +122,7 @@ class Models(endpoints.EndpointRoutes):
 
     kind = Endpoint.Kind.MODEL
     serializer_class = ServedModelSerializer
-    lookup_value_regex = ".+"  # a name may have slashes
+    lookup_value_regex = ".+(?<!/move)"  # a name may have slashes
     ordering = ["name", "id"]
 
     def _tenant(self) -> Tenant | None:

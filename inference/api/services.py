@@ -11,6 +11,7 @@ from inference.api.endpoints import count, names, text
 from inference.api.filters import ProjectFilter
 from inference.models import Endpoint
 from inference.reading.catalogue import service_url, visible_endpoints
+from scheduling.api.serializers import OrNull
 from scheduling.api.submissions import Command
 from tenants.errors import NotFound, Refused
 
@@ -30,12 +31,13 @@ class ServiceSettingsSerializer(endpoints.SettingsSerializer):
     environment = _listed("job.environment", "The variables' names. Their values are never returned.")
     health_path = serializers.CharField(source="job.health_path", allow_null=True)
     only_models = _listed("job.only_models")
+    state_folder = OrNull()
 
     class Meta:
         model = Endpoint
         fields = [
             *("command", "gpus", "cpus", "memory", "volumes", "environment", "health_path", "only_models"),
-            *endpoints.SETTINGS,
+            *("stateful", "state_folder", *endpoints.SETTINGS),
         ]
 
 
@@ -68,6 +70,10 @@ class ServiceChangeInput(endpoints.EndpointInput):
     )
     health_path = text("It is ready once this answers. Without one, once it listens.")
     only_models = names("What its own key may use. By default, all that the tenant may.")
+    stateful = serializers.BooleanField(
+        required=False,
+        help_text="It never has two replicas, and keeps $MOORAGE_STATE_DIR on one of its volumes.",
+    )
 
 
 class ServiceInput(ServiceChangeInput):

@@ -60,6 +60,7 @@ class EndpointView:
     idle_seconds: float = 300
     start_seconds: float = 900
     first_token_ms: float = 2000
+    stateful: bool = False  # one replica has to end before the next starts
     closed: str = ""  # why it may have no replicas at all
     retry_at: float = 0  # none starts before this
     failing: bool = False

@@ -53,7 +53,9 @@ def upkeep(endpoint: EndpointView, wanted: int, why: str, now: float) -> Iterato
     # Those that are to go stand in until their successors are ready.
     unready = wanted - sum(replica.stage == Stage.READY for replica in kept)
     stand_ins = [replica for replica in spare if replica.stage == Stage.READY]
-    stand_ins = sorted(stand_ins, key=lambda replica: bool(replica.outgoing))[:unready]
+    stand_ins = sorted(stand_ins, key=lambda replica: bool(replica.outgoing))[
+        : 0 if endpoint.stateful else unready
+    ]
     stuck = {r.tier for r in kept if r.stage == Stage.PENDING and now - r.since >= SUCCESSION_SECONDS}
     if len(live) == len(endpoint.replicas) and not endpoint.failing:
         in_the_way = [replica for replica in stand_ins if replica.tier in stuck - {Tier.RECLAIMABLE}]
@@ -63,7 +65,7 @@ def upkeep(endpoint: EndpointView, wanted: int, why: str, now: float) -> Iterato
             step = Step.DRAIN if replica.stage == Stage.READY else Step.STOP
             yield Decision(step, endpoint.id, replica.outgoing or why or "It is not needed.", replica.id)
 
-    if now < endpoint.retry_at or given_up:
+    if now < endpoint.retry_at or given_up or (endpoint.stateful and endpoint.replicas):
         return
     if endpoint.failing:  # one finds out as well as many
         missing = missing[: all(replica.stage == Stage.READY for replica in kept)]

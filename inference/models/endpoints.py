@@ -86,6 +86,10 @@ class Endpoint(models.Model):
     )
 
     job = models.JSONField(default=dict, blank=True, help_text="A service's command, and what it needs.")
+    stateful = models.BooleanField(
+        default=False, db_default=False, help_text="It never has two replicas, and keeps a state folder."
+    )
+    state_folder = models.CharField(max_length=400, blank=True, default="", db_default="", editable=False)
 
     serving = models.CharField(max_length=10, choices=Serving, default=Serving.ON_DEMAND)
     tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True, help_text="Of its minimum.")
@@ -160,6 +164,11 @@ class Endpoint(models.Model):
             ),
             models.CheckConstraint(
                 condition=models.Q(min_replicas__lte=models.F("max_replicas")), name="min_within_max_replicas"
+            ),
+            models.CheckConstraint(
+                condition=models.Q(stateful=False)
+                | (models.Q(kind="service", max_replicas=1) & ~models.Q(state_folder="")),
+                name="stateful_is_one_service_with_a_folder",
             ),
         ]
 

@@ -31,6 +31,18 @@ class Replica(models.Model):
     node_address = models.CharField(max_length=255, blank=True)
     node_port = models.PositiveIntegerField(null=True, blank=True)
     unwell_at = models.DateTimeField(null=True, blank=True, help_text="Since when it has not said `ready`.")
+    replaces = models.ForeignKey(
+        "self",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The source of the move that started it, until that move ends.",
+    )
+    gated = models.BooleanField(
+        default=False, db_default=False, help_text="Its runner starts nothing until it is let in."
+    )
+    let_in_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
     ready_at = models.DateTimeField(null=True, blank=True)
     drained_at = models.DateTimeField(null=True, blank=True, help_text="When it left the routes.")

@@ -49,6 +49,7 @@ def recipe_of(endpoint: Endpoint) -> str:
     """A replica that was started with another is out of date."""
     values = [getattr(endpoint, name) for name in STARTED_WITH]
     values += [endpoint.concurrency, endpoint.private and endpoint.user_id]
+    values += [endpoint.state_folder] * endpoint.stateful
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
@@ -62,9 +63,13 @@ def warning_seconds(minutes: int) -> int:
     return min(WARNING_SECONDS, minutes * 60 // 4)
 
 
-def _submission(endpoint: Endpoint, plan: Plan, tier: str, minutes: int, **needs: object) -> Submission:
+def _submission(
+    endpoint: Endpoint, plan: Plan, tier: str, minutes: int, avoid: Sequence[str], **needs: object
+) -> Submission:
     shebang, _, body = script(plan).partition("\n")
     header = f"#SBATCH --no-requeue\n#SBATCH --signal=B:USR1@{warning_seconds(minutes)}"
+    if avoid:
+        header += f"\n#SBATCH --exclude={','.join(avoid)}"
     return Submission(
         script=f"{shebang}\n{header}\n{body}",
         name=endpoint.name,
@@ -75,7 +80,9 @@ def _submission(endpoint: Endpoint, plan: Plan, tier: str, minutes: int, **needs
     )
 
 
-def service_request(endpoint: Endpoint, tier: str, minutes: int = 60) -> tuple[Submission, Keeping]:
+def service_request(
+    endpoint: Endpoint, tier: str, minutes: int = 60, *, avoid: Sequence[str] = (), gated: bool = False
+) -> tuple[Submission, Keeping]:
     job = ServiceJob(**endpoint.job)
     paths = Volume.objects.filter(name__in=job.volumes).values_list("path", flat=True)
     plan = engines.service_plan(
@@ -84,11 +91,13 @@ def service_request(endpoint: Endpoint, tier: str, minutes: int = 60) -> tuple[S
         image=endpoint.image,
         mounts=[f"{path}:{path}" for path in paths],
         start_seconds=endpoint.start_seconds,
+        state_folder=endpoint.state_folder if endpoint.stateful else "",
+        gated=gated,
     )
     needs = {"gpus": job.gpus or None, "cpus": job.cpus or None, "memory": job.memory, "volumes": job.volumes}
     environment = job.environment | {"OPENAI_BASE_URL": settings.GATEWAY_URL}
     submission = _submission(
-        endpoint, plan, tier, minutes, gpu_model=endpoint.gpu_model, environment=environment, **needs
+        endpoint, plan, tier, minutes, avoid, gpu_model=endpoint.gpu_model, environment=environment, **needs
     )
     return submission, Keeping(kind=Workload.Kind.SERVICE.value, container=bool(endpoint.image))
 
@@ -106,7 +115,13 @@ def host_needs(anatomy: Anatomy, gpus: int, pools: Sequence[Pool]) -> tuple[int,
 
 
 def model_request(
-    endpoint: Endpoint, fleet: Fleet, tier: str, gpus: int, pools: Sequence[Pool], warm: Collection[str]
+    endpoint: Endpoint,
+    fleet: Fleet,
+    tier: str,
+    gpus: int,
+    pools: Sequence[Pool],
+    warm: Collection[str],
+    avoid: Sequence[str] = (),
 ) -> tuple[Submission, Keeping]:
     assert endpoint.context is not None
     anatomy, volume = Anatomy(**endpoint.anatomy), volume_of(endpoint, fleet)
@@ -121,7 +136,7 @@ def model_request(
     volumes = [volume.name] if volume and endpoint.private else []
     minutes = fleet.times[Tier(tier)].default_minutes
     submission = _submission(
-        endpoint, plan, tier, minutes, gpus=gpus, cpus=cpus, memory=f"{memory}M", volumes=volumes
+        endpoint, plan, tier, minutes, avoid, gpus=gpus, cpus=cpus, memory=f"{memory}M", volumes=volumes
     )
     kept = Keeping(
         kind=Workload.Kind.REPLICA.value,

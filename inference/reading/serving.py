@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, F, OuterRef, Q
 from redis import RedisError
 
 from federation.models import Cluster
@@ -14,7 +14,7 @@ from inference.models import Endpoint, Replica
 from inference.reading.recipes import recipe_of, warning_seconds
 from inference.reading.room import Room
 from inference.runner import status
-from scheduling.models import Attempt
+from scheduling.models import Attempt, Cause
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.owners import Owners
 from scheduling.waits import BEING_PREEMPTED
@@ -61,6 +61,24 @@ def live_replicas() -> list[Replica]:
     return list(live.defer("workload__submission").order_by("created_at"))
 
 
+def _stranded(endpoint_ids: list[int]) -> dict[int, str]:
+    """Of these stateful services, those whose last replica is not known to have stopped."""
+    doubtful = Attempt.objects.filter(
+        workload__replica__endpoint__in=endpoint_ids,
+        cause=Cause.CLUSTER_LOST,
+        sent_at__isnull=False,
+        cluster__given_up_at__isnull=False,
+        ended_at__gte=F("cluster__given_up_at"),
+    )
+    at_the_gate = Q(workload__replica__gated=True, workload__replica__let_in_at=None)
+    doubtful = doubtful.exclude(at_the_gate).exclude(cluster__membership=Cluster.Membership.REMOVED)
+    return {
+        pk: f"Its last replica may still be running on {name}, which is lost. "
+        f"It starts again once {name} answers, or staff remove it."
+        for pk, name in doubtful.values_list("workload__replica__endpoint", "cluster__name")
+    }
+
+
 class Serving:
     """The endpoints that may need something done. Read it outside any scope."""
 
@@ -88,6 +106,7 @@ class Serving:
         self._owners = Owners(self.fleet, [project for project in projects if project])
         attempts = Attempt.objects.filter(ended_at=None, workload__replica__isnull=False).defer("verdicts")
         self._attempts = {attempt.workload_id: attempt for attempt in attempts.select_related("cluster")}
+        self._stranded = _stranded([pk for pk, endpoint in self.endpoints.items() if endpoint.stateful])
         self.closed = {pk: self._closed(endpoint) for pk, endpoint in self.endpoints.items()}
 
     def _at_rest(self, endpoint: Endpoint) -> bool:
@@ -109,7 +128,8 @@ class Serving:
 
     def halted(self, endpoint: Endpoint) -> str:
         """Why it keeps the replicas that it has, but gets no more."""
-        return self._owners.standing(endpoint.project_id).halted_because if endpoint.project_id else ""
+        why = self._owners.standing(endpoint.project_id).halted_because if endpoint.project_id else ""
+        return why or self._stranded.get(endpoint.pk, "")
 
     def _gone(self, replica: Replica, attempt: Attempt | None) -> str:
         if attempt and (attempt.reason == BEING_PREEMPTED or attempt.evicted):
@@ -124,6 +144,9 @@ class Serving:
 
     def _outgoing(self, endpoint: Endpoint, replica: Replica, attempt: Attempt | None, waiting: int) -> str:
         now, workload = self.now.timestamp(), replica.workload
+        moving = replica.replaces_id or any(r.replaces_id == replica.pk for r in self.replicas[endpoint.pk])
+        if moving or (endpoint.stateful and self.halted(endpoint)):
+            return ""
         if replica.recipe != recipe_of(endpoint):
             return "Its settings have changed."
         if replica.state == Replica.State.PENDING and endpoint.kind == Endpoint.Kind.MODEL:
@@ -136,10 +159,11 @@ class Serving:
         if attempt is None or attempt.started_at is None:
             return ""
         cluster, limit = attempt.cluster, 60 * (workload.minutes or 0)
-        if cluster.on_its_way_out:
+        # A stateful one would have to stop before its successor is known to have room.
+        if cluster.on_its_way_out and not endpoint.stateful:
             return f"{cluster} is {cluster.membership}."
         if cluster.state == Cluster.State.LOST or (waiting and not cluster.online):
-            return f"{cluster} is not answering."
+            return "" if endpoint.stateful else f"{cluster} is not answering."
         if replica.unwell_at and (waiting or now - seconds(replica.unwell_at) >= UNWELL_SECONDS):
             return "It has stopped answering."
         lead = endpoint.start_seconds + warning_seconds(workload.minutes or 0) + SLURM_WARNS_EARLY
@@ -152,7 +176,9 @@ class Serving:
         stage = Stage(replica.state)
         if stage == Stage.PENDING and workload.started_at:
             stage = Stage.STARTING
-        since = {Stage.PENDING: replica.created_at, Stage.STARTING: workload.started_at}
+        if stage == Stage.STARTING and replica.gated and not replica.let_in_at:
+            stage = Stage.PENDING  # its time to start has not begun
+        since = {Stage.PENDING: replica.created_at, Stage.STARTING: replica.let_in_at or workload.started_at}
         since |= {Stage.READY: replica.ready_at, Stage.DRAINING: replica.drained_at}
         counted = self.now.timestamp() - self.counted_since >= RECOUNT_SECONDS
         gone, cluster = self._gone(replica, attempt), attempt.cluster if attempt else None
@@ -170,6 +196,17 @@ class Serving:
             place=f"{cluster}/{attempt.gpu_model}" if attempt else "",
             node=f"{cluster}/{next(iter(attempt.held), '')}" if attempt else "",
             gpus=workload.gpus,
+        )
+
+    def _counted(self, endpoint: Endpoint, waiting: int) -> tuple[ReplicaView, ...]:
+        """The two replicas of a move count as one: as the source, for as long as that serves."""
+        replicas = self.replicas[endpoint.pk]
+        views = [self._replica(endpoint, replica, waiting) for replica in replicas]
+        serving = {view.id for view in views if view.stage == Stage.READY and not view.gone}
+        return tuple(
+            view
+            for replica, view in zip(replicas, views, strict=True)
+            if replica.replaces_id not in serving or view.stage == Stage.DRAINING
         )
 
     def _shortage(self, replicas: list[Replica]) -> Shortage | None:
@@ -191,6 +228,7 @@ class Serving:
             idle_seconds=endpoint.idle_seconds,
             start_seconds=endpoint.start_seconds,
             first_token_ms=endpoint.first_token_ms,
+            stateful=endpoint.stateful,
             closed=self.closed[endpoint.pk],
             retry_at=math.inf if endpoint.uninspected else seconds(endpoint.retry_at),
             failing=bool(endpoint.failure),
@@ -199,7 +237,7 @@ class Serving:
             longest_wait=pressure.longest_wait,
             first_byte_ms=pressure.first_byte_ms,
             last_used=pressure.last_used,
-            replicas=tuple(self._replica(endpoint, replica, pressure.waiting) for replica in replicas),
+            replicas=self._counted(endpoint, pressure.waiting),
             shortage=self._shortage(replicas) if pressure.waiting else None,
         )
 

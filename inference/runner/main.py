@@ -18,6 +18,7 @@ from inference.runner import children, proof, status
 from inference.runner.engine import Engine
 from inference.runner.plan import Failure, Plan, Weights, from_json
 from inference.runner.relay import Relay
+from inference.runner.state import StateFolder
 from inference.runner.status import Status
 from inference.runner.weights import Supply
 
@@ -47,6 +48,8 @@ class Runner:
 
     def run(self) -> int:
         try:
+            if self.plan.state_folder:
+                self._take_turn(StateFolder(self.plan.state_folder))
             weights = self._fetch(self.plan.weights) if self.plan.weights else ""
             self._serve(self._start(weights))
         except Stopped:
@@ -64,6 +67,19 @@ class Runner:
                 self.engine.stop()
             children.kill_all()
         return 1
+
+    def _take_turn(self, folder: StateFolder) -> None:
+        """The folder has been checked by now, so no move stops a replica for one that can't use it."""
+        if self.plan.gated:
+            self._report(status.WAITING, "Waiting for the replica that it replaces to stop")
+            while not self.relay.let_in:
+                self._pause()
+            self.deadline = time.monotonic() + self.plan.start_seconds
+        while not folder.lock():
+            self._report(status.STARTING, "Waiting for an earlier replica to let go of the state folder")
+            if time.monotonic() > self.deadline:
+                raise Failure(f"{self._too_late()} An earlier replica still holds {self.plan.state_folder}.")
+            self._pause()
 
     def _fetch(self, weights: Weights) -> str:
         self._report(status.FETCHING, "Looking for the weights")

@@ -39,6 +39,8 @@ class Plan(NamedTuple):
     start_seconds: float = 900
     check_seconds: float = 2  # between health checks
     unwell_seconds: float = 60
+    state_folder: str = ""  # of a stateful service
+    gated: bool = False  # it starts only once it is let in
 
     def as_json(self) -> str:
         return json.dumps({**self._asdict(), "weights": self.weights and self.weights._asdict()})

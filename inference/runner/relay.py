@@ -25,6 +25,7 @@ class Relay:
     def __init__(self, secret: str, host: str) -> None:
         self.secret = secret
         self.condition = proof.STARTING
+        self.let_in = False
         self.engine: Address = ""
         self.written_at = 0.0  # when a request that changes something last began, by the monotonic clock
         self.talks: Set[Caller] = set()
@@ -158,7 +159,9 @@ class Caller(End):
             return
         self.proven = True
         self.timer.cancel()
-        if self.purpose == proof.WATCH:
+        if self.purpose == proof.LET_IN:
+            self.relay.let_in = True
+        if self.purpose != proof.TALK:
             self.relay.watches.add(self)
             self.tell()
         else:

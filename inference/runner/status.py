@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple, Optional, Tuple
 
 FILE = "replica.json"
-FETCHING, CONVERTING, STARTING = "fetching", "converting", "starting"
+FETCHING, CONVERTING, WAITING, STARTING = "fetching", "converting", "waiting", "starting"
 READY, DRAINING, FAILED = "ready", "draining", "failed"
-PHASES = (FETCHING, CONVERTING, STARTING, READY, DRAINING, FAILED)
+PHASES = (FETCHING, CONVERTING, WAITING, STARTING, READY, DRAINING, FAILED)
 MOST_BYTES = 64 * 1024
 MOST_ENTRIES = 300
 LONGEST_DETAIL = 500

@@ -80,6 +80,8 @@ def _greet(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
     if said and said.port >= FIRST_PORT:
         address = replica.node_address or slurm.node_address(attempt.nodes[0])
         condition = _reach(slurm, replica, address, said.port)
+        if condition and replica.port and replica.let_in_at and said.phase == status.WAITING:
+            condition_at(replica.host, replica.port, replica.pk, proof.LET_IN)
         if condition == proof.READY and said.phase != status.READY:
             said = _status(slurm, attempt) or said  # for what its cache holds now
         reason = said.detail if condition or said.phase in (status.FAILED, status.DRAINING) else UNREACHED
@@ -155,7 +157,7 @@ def attend(cluster: Cluster) -> None:
         look(cluster)
         began = timezone.now()
         young = Q(created_at__gt=began - EAGER) | Q(workload__started_at__gt=began - EAGER)
-        new = _on(cluster).filter(young, state__in=COMING)
+        new = _on(cluster).filter(young | Q(let_in_at__gt=began - EAGER), state__in=COMING)
         while timezone.now() - began < EAGER / 3 and new.exists():
             time.sleep(PAUSE_SECONDS)
             if new.filter(workload__started_at=None, workload__slurm_job_id__isnull=False).exists():

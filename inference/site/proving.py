@@ -17,9 +17,9 @@ def _line(connection: socket.socket) -> bytes:
     return line
 
 
-def condition_at(host: str, port: int, workload_id: str) -> str:
+def condition_at(host: str, port: int, workload_id: str, purpose: str = proof.WATCH) -> str:
     """The replica's own word for its condition. Empty if nothing answers there, or something else does."""
-    greeting, nonce = proof.greeting(proof.WATCH)
+    greeting, nonce = proof.greeting(purpose)
     try:
         with socket.create_connection((host, port), TIMEOUT) as connection:
             connection.sendall(greeting)

@@ -27,6 +27,8 @@ SERVING = (
     click.option("--concurrency", type=int, help="Requests at once, on each replica."),
 )
 
+to_option = click.option("--to", required=True, metavar="CLUSTER")
+
 
 def with_options(*options: Option) -> Option:
     def decorate(command: Command) -> Command:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from portal.cli.client import Client, given, segment
-from portal.cli.endpoints import SERVING, list_option, read_file, show_endpoint, with_options
+from portal.cli.endpoints import SERVING, list_option, read_file, show_endpoint, to_option, with_options
 from portal.cli.output import json_option, plain, print_json, show_rows
 
 COLUMNS = ("id", "name", "project", "task", "serving", "state", "ready_replicas", "reason")
@@ -95,6 +95,15 @@ def add(as_json: bool, **options: Any) -> None:
 def update(name: str, tenant: str | None, as_json: bool, **options: Any) -> None:
     """Change the settings that are given. With --project '', staff share a pinned model again."""
     _show(Client().call("PATCH", _path(name), given(options), tenant=tenant), as_json)
+
+
+@model.command()
+@which_options
+@to_option
+@json_option
+def move(name: str, tenant: str | None, to: str, as_json: bool) -> None:
+    """Begin to move its replicas to another cluster. Each serves until its successor is ready."""
+    show_endpoint(Client().call("POST", f"{_path(name)}move/", {"to": to}, tenant=tenant), FIELDS, as_json)
 
 
 @model.command()

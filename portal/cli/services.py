@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from portal.cli.client import Client, given, segment
-from portal.cli.endpoints import SERVING, list_option, show_endpoint, with_options
+from portal.cli.endpoints import SERVING, list_option, show_endpoint, to_option, with_options
 from portal.cli.output import json_option, print_json, show_rows
 from portal.cli.submit import read_environment
 
@@ -20,6 +20,11 @@ settings_options = with_options(
     ),
     click.option("--health-path", help="It is ready once this answers."),
     list_option("--model", "only_models", "One that its own key may use."),
+    click.option(
+        "--stateful/--stateless",
+        default=None,
+        help="A stateful one never has two replicas, and keeps $MOORAGE_STATE_DIR on one of its volumes.",
+    ),
     *SERVING,
     json_option,
 )
@@ -74,6 +79,16 @@ def show(name: str, project: str | None, as_json: bool) -> None:
 def update(name: str, project: str | None, as_json: bool, **options: Any) -> None:
     """Change the settings that are given."""
     row = Client().call("PATCH", f"services/{segment(name)}/", _body(options), project=project)
+    show_endpoint(row, FIELDS, as_json)
+
+
+@service.command()
+@which_options
+@to_option
+@json_option
+def move(name: str, project: str | None, to: str, as_json: bool) -> None:
+    """Begin to move its replicas to another cluster. Its URL stays."""
+    row = Client().call("POST", f"services/{segment(name)}/move/", {"to": to}, project=project)
     show_endpoint(row, FIELDS, as_json)
 
 

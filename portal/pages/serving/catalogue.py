@@ -15,7 +15,16 @@ from portal.pages.listing import Filter, Sort, listing
 from portal.pages.periods import Period
 from portal.pages.serving.budgets import budgets_of, running_low
 from portal.pages.serving.choices import calling_projects, likeliest
-from portal.pages.serving.endpoints import STATES, edit_one, find_endpoint, replicas_of, retire_one
+from portal.pages.serving.endpoints import (
+    STATES,
+    destinations,
+    edit_one,
+    find_endpoint,
+    move_one,
+    moves_of,
+    replicas_of,
+    retire_one,
+)
 from portal.pages.serving.model_form import TASKS, ModelForm
 from portal.pages.serving.snippets import KEY_VARIABLE, model_snippets
 from portal.pages.serving.spending import token_use, visible_spending
@@ -58,6 +67,8 @@ def detail(request: PageRequest, endpoint_id: int) -> HttpResponse:
         "may_call": bool(calling_projects(actor)),
         "may_evaluate": actor.projects("submit_work").exists(),
         "replicas": replicas_of(model) if manages else [],
+        "moves": moves_of(model) if manages else [],
+        "destinations": destinations,
         # It reads every node, so a refresh has it only for a page that is still waiting for it.
         "fit": fit_of(model) if not request.htmx or "fit" in request.GET else None,
         "tokens": token_use(visible_spending(actor).filter(endpoint=model), period),
@@ -84,6 +95,11 @@ def create(request: PageRequest) -> HttpResponse:
 @page("GET", "POST")
 def edit(request: PageRequest, endpoint_id: int) -> HttpResponse:
     return edit_one(request, find_endpoint(request.actor, MODEL, endpoint_id), ModelForm, update_model)
+
+
+@page("POST")
+def move(request: PageRequest, endpoint_id: int) -> HttpResponse:
+    return move_one(request, MODEL, endpoint_id)
 
 
 @page("POST")

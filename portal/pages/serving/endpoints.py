@@ -8,7 +8,9 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from federation.models import Cluster
 from inference.actions.endpoints import retire_endpoint
+from inference.actions.moving import move_endpoint
 from inference.actions.settling import require_manager
 from inference.models import Endpoint, Replica
 from inference.reading.catalogue import visible_endpoints
@@ -16,6 +18,7 @@ from portal.pages.door import PageRequest
 from portal.pages.fields import translated
 from portal.pages.listing import Filter
 from portal.pages.serving.endpoint_form import EndpointForm
+from scheduling.models import Move
 from tenants.access import Actor
 from tenants.errors import NotFound
 
@@ -36,6 +39,28 @@ def replicas_of(endpoint: Endpoint) -> list[Replica]:
     rows = rows.defer("workload__submission")
     ended = rows.exclude(ended_at=None).order_by("-ended_at")[:MOST_ENDED]
     return [*rows.filter(ended_at=None), *ended]
+
+
+def moves_of(endpoint: Endpoint) -> list[Move]:
+    """Those under way or, without any, the last if it failed and its source still serves."""
+    moves = Move.objects.filter(workload__replica__endpoint=endpoint)
+    moves = moves.select_related("source__cluster", "to")
+    if under_way := list(moves.filter(ended_at=None)):
+        return under_way
+    last = moves.last()
+    return [last] if last and last.reason and not last.source.ended_at else []
+
+
+def destinations() -> list[Cluster]:
+    """With only one cluster, there are none."""
+    clusters = list(Cluster.objects.all())
+    return [cluster for cluster in clusters if cluster.takes_work] if len(clusters) > 1 else []
+
+
+def move_one(request: PageRequest, kind: str, endpoint_id: int) -> HttpResponse:
+    endpoint = find_endpoint(request.actor, kind, endpoint_id)
+    move_endpoint(request.actor, endpoint, request.POST.get("to", ""))
+    return redirect(kind, endpoint.pk)
 
 
 def edit_one(

@@ -39,6 +39,11 @@ class ServiceForm(EndpointForm):
     volumes = forms.MultipleChoiceField(
         label=_("Volumes"), required=False, help_text=_("It runs only where they all are mounted.")
     )
+    stateful = forms.BooleanField(
+        label=_("Stateful"),
+        required=False,
+        help_text=_("It never has two replicas, and keeps $MOORAGE_STATE_DIR on one of its volumes."),
+    )
     only_models = forms.MultipleChoiceField(
         label=_("Models that it may use"), required=False, help_text=_("With none ticked it may use all.")
     )

@@ -10,7 +10,16 @@ from inference.reading.catalogue import may_manage, service_url, visible_endpoin
 from inference.reading.recipes import ServiceJob
 from portal.pages.door import PageRequest, page
 from portal.pages.listing import Sort, listing, project_filter
-from portal.pages.serving.endpoints import STATES, edit_one, find_endpoint, replicas_of, retire_one
+from portal.pages.serving.endpoints import (
+    STATES,
+    destinations,
+    edit_one,
+    find_endpoint,
+    move_one,
+    moves_of,
+    replicas_of,
+    retire_one,
+)
 from portal.pages.serving.service_form import ServiceForm
 from portal.pages.serving.snippets import KEY_VARIABLE, service_snippet
 
@@ -45,6 +54,8 @@ def detail(request: PageRequest, endpoint_id: int) -> HttpResponse:
         "endpoint": service,
         "may_manage": may_manage(request.actor, service),
         "replicas": replicas_of(service),
+        "moves": moves_of(service),
+        "destinations": destinations,
         "job": asdict(job) | {"environment": sorted(job.environment)},
         "url": service_url(service),
         "snippet": service_snippet(service),
@@ -69,6 +80,11 @@ def create(request: PageRequest) -> HttpResponse:
 @page("GET", "POST")
 def edit(request: PageRequest, endpoint_id: int) -> HttpResponse:
     return edit_one(request, find_endpoint(request.actor, SERVICE, endpoint_id), ServiceForm, update_service)
+
+
+@page("POST")
+def move(request: PageRequest, endpoint_id: int) -> HttpResponse:
+    return move_one(request, SERVICE, endpoint_id)
 
 
 @page("POST")
