@@ -10,8 +10,6 @@ from scheduling.models import Move
 from scheduling.moves.machine import FORWARD, Phase
 from scheduling.moves.methods import METHODS
 
-ONLY_WITH_OVERLAP = {Phase.COPY, Phase.CONFIRM, Phase.RELEASE}
-
 
 class Standing(StrEnum):
     PASSED = "passed"
@@ -31,6 +29,12 @@ def phases_seen(move: Move) -> list[tuple[Phase, datetime]]:
     return [(Phase(phase), datetime.fromisoformat(at)) for phase, at in move.phases]
 
 
+def _needless(move: Move) -> set[Phase]:
+    if METHODS[move.method].stops_first(move):
+        return {Phase.COPY, Phase.CONFIRM, Phase.RELEASE}
+    return {Phase.COPY, Phase.PAUSE} if move.method == Move.Method.REPLACE else set()
+
+
 def stages_of(move: Move) -> list[Stage]:
     """Each phase that its method has, in order."""
     seen = phases_seen(move)
@@ -41,7 +45,7 @@ def stages_of(move: Move) -> list[Stage]:
         seconds.setdefault(Phase.PAUSE, move.pause_seconds)  # most are too short to be seen
     reached = max((FORWARD.index(phase) for phase, _ in seen if phase in FORWARD), default=0)
     last = {Phase.DONE: Standing.PASSED, Phase.UNDO: Standing.STOPPED, Phase.FAILED: Standing.STOPPED}
-    skipped = ONLY_WITH_OVERLAP if METHODS[move.method].stops_first(move) else set()
+    needless = _needless(move)
     stages = []
     for position, phase in enumerate(FORWARD):
         if position < reached or move.phase == Phase.DONE:
@@ -50,6 +54,6 @@ def stages_of(move: Move) -> list[Stage]:
             standing = last.get(Phase(move.phase), Standing.CURRENT)
         else:
             standing = Standing.AHEAD
-        if phase not in skipped:
+        if phase not in needless or standing in (Standing.CURRENT, Standing.STOPPED):
             stages.append(Stage(phase, standing, seconds.get(phase)))
     return stages

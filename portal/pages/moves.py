@@ -70,12 +70,13 @@ def moves_context(actor: Actor, workload: Workload) -> dict[str, Any]:
     moves = [ShownMove(move) for move in moves_to_show().filter(workload=workload).reverse()]
     method = method_of(workload)
     offered = bool(method) and not workload.finished and may_cancel(actor, workload)
-    regions = workload.project.allowed_regions if offered else []
+    running = workload.state == Workload.State.RUNNING and not workload.cancelled_by
+    regions = workload.project.allowed_regions if offered else frozenset[str]()
     return {
         "moves": moves,
         "move_method": method,
         "offers_move": offered,
-        "may_move": offered and workload.state == Workload.State.RUNNING and not workload.cancelled_by,
+        "may_move": offered and running and all(shown.move.ended_at for shown in moves),
         "destinations": Cluster.objects.filter(Q() if regions is None else Q(region__in=regions)),
     }
 

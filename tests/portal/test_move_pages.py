@@ -17,12 +17,14 @@ from scheduling.files.places import find_place
 from scheduling.models import Move, Workload
 from tenants.admin.cells import list_url, page_url
 from tenants.models import Tenant
+from tests.inference.test_moving import begun
 from tests.portal.test_accessibility import DESKTOP, faults_of
 from tests.support.browser import chromium
 from tests.support.move_rows import Sides, running_on_hq
 from tests.support.moves import join_up
 from tests.support.pages import body, signed_in, visitor, words
 from tests.support.portal import running_portal, visit_as
+from tests.support.serving import report
 
 # No worker is there to read output.
 NO_OUTPUT = """
@@ -172,3 +174,11 @@ def test_a_move_begins_on_the_page_and_is_followed_there_live(committed, world, 
         faults += faults_of(page, "move-done")
         connection.close()  # under Playwright's event loop this thread has one of its own
         assert faults + visit.faults == []
+
+
+def test_a_replicas_page_follows_its_replacement(acme, unscoped):
+    report()
+    _, _, old, _ = begun(acme)
+    page = signed_in(acme.admin).get(f"/workloads/{old.pk}/")
+    assert [name for _, name in stepper(page)] == ["Allocate", "Prepare", "Resume", "Confirm", "Release"]
+    assert "data-may-move" not in body(page)

@@ -4,7 +4,9 @@ def test_the_command_shows_the_sandboxs_gpus_volume_and_links(sandbox):
     (shared,) = (row for row in sandbox.json("volume", "list") if row["name"] == "shared")
     assert shared["path"] == shared["state_path"] == str(sandbox.folder / "volume")
     assert (shared["home"], sorted(shared["clusters"])) == ("hq", ["campus", "hq", "standby"])
-    assert sorted(row["gbps"] for row in sandbox.json("link", "list")) == [1, 10, 100]
+    links = sandbox.json("link", "list")
+    assert sorted((row["gbps"], row["trusted"]) for row in links) == [(1, True), (10, False), (100, True)]
+    assert [row["queue_threshold"] for row in sandbox.json("cluster", "list") if row["name"] == "hq"] == [2]
     for command, word in [
         ("gpu list", "h100-sxm"),
         ("gpu catalogue", "mi355x"),
