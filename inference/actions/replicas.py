@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from django.db import transaction
@@ -20,7 +21,8 @@ from inference.runner import status
 from scheduling.actions.placing import lock_placement
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import Order, submit_workloads
-from scheduling.models import Cause, Workload
+from scheduling.models import Cause, Move, Workload
+from scheduling.moves.machine import Phase
 from tenants.access import Actor
 from tenants.errors import Conflict, Refused, Unavailable
 from tenants.tiers import Tier
@@ -30,6 +32,11 @@ PROVEN = timedelta(seconds=60)  # a replica that dies after serving this long do
 OWN_FAULT = ("", Cause.ERROR, Cause.OUT_OF_MEMORY, Cause.REJECTED)
 State = Replica.State
 UNDRAINED = (State.PENDING, State.STARTING, State.READY)
+
+
+def _last_moved_to(endpoint: Endpoint) -> tuple[str, ...]:
+    moves = Move.objects.filter(workload__replica__endpoint=endpoint, phase=Phase.DONE)
+    return tuple(moves.order_by("-id").values_list("to__name", flat=True)[:1])
 
 
 def orders_for(
@@ -45,6 +52,8 @@ def orders_for(
             model_request(endpoint, room.fleet, tier.value, group.gpus, group.pools, group.warm, avoid)
             for group in room.groups(endpoint, user, tier)
         ]
+    if moved_to := _last_moved_to(endpoint):  # or the next replica could undo that move
+        requests = [(asked, replace(kept, warm=moved_to)) for asked, kept in requests]
     return Actor(user, project.tenant), [Order(project, asked, kept=kept) for asked, kept in requests]
 
 

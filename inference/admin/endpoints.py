@@ -160,8 +160,8 @@ class EndpointAdmin(ActionAdmin):
         label="Move",
         icon="move_up",
         question="Move {} to another cluster?",
-        effect="Each ready replica serves until its successor there is ready. A stateful service stops first, "
-        "and requests wait for its start. If it names a cluster, it names the new one afterwards.",
+        effect="Each ready replica serves until its successor there is ready. A stateful service stops "
+        "first, and requests wait for its start. If it names a cluster, it names the new one afterwards.",
         form=MoveForm,
         offered=lambda endpoint: bool(endpoint.ready_replicas) and not endpoint.retired_at,
     )

@@ -14,6 +14,7 @@ from tenants.admin.cells import list_url, page_url
 from tenants.models import AuditEntry
 from tests.support.calls import book_call
 from tests.support.configs import LLAMA_405B, SMOLLM2
+from tests.support.moves import join_up
 from tests.support.pages import visitor, words
 
 URL = "http://127.0.0.1:9/v1"
@@ -106,3 +107,15 @@ def test_a_budget_is_set_changed_and_overridden_and_a_key_is_revoked(world, staf
         assert [row.pk for row in staff.get(url).context["cl"].result_list] == expected
     staff.post(f"{list_url(Key)}{key.pk}/revoke/")
     assert Key.objects.get().state == "revoked"
+
+
+def test_staff_make_a_service_stateful_only_if_it_has_a_volume(staff, acme):
+    join_up()
+    bare = create_service(acme.admin, acme.project, "bare", command="serve")
+    kept = create_service(
+        acme.admin, acme.project, "kept", command="serve", volumes=["shared"], max_replicas=3
+    )
+    assert "needs a volume" in words(save(staff, page_url(bare), stateful=True))
+    save(staff, page_url(kept), stateful=True)
+    kept.refresh_from_db()
+    assert (kept.stateful, kept.max_replicas, kept.state_folder[:13]) == (True, 1, "/shared/state")

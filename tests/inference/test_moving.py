@@ -131,6 +131,20 @@ def test_a_replica_serves_until_its_successor_does_and_is_not_sent_back(acme, wo
     assert (Replica.objects.count(), live(service)[0].replaces) == (2, None)
 
 
+@pytest.mark.parametrize("there_and_back", [["campus"], ["campus", "hq"]])
+def test_later_replicas_start_where_the_last_move_went(acme, there_and_back):
+    service = service_of(acme)
+    for to in there_and_back:
+        move_endpoint(acme.admin, service, to)
+        old, new = live(service)
+        make_ready(new)
+        scaled(service)
+        stop(old)
+        scaled(service)
+    update_service(acme.admin, service, cpus=2)
+    assert scaled(service) == [("ready", to), ("pending", to)]
+
+
 def test_a_model_moves_to_other_gpus_in_a_group_of_another_size(acme, world):
     settings = {"source": "org/large", "config": configs.LLAMA_70B, "min_replicas": 1, "tier": "reclaimable"}
     model = started_on_hq(create_model(world.staff, "large", **settings))
@@ -310,7 +324,7 @@ def test_a_stateful_service_starts_again_once_when_its_stopped_sources_successor
 
 
 def test_a_stateful_service_waits_for_a_lost_cluster_that_may_still_run_it(acme):
-    service, moving, old, new = begun(acme, **STATEFUL)
+    service, moving, _, new = begun(acme, **STATEFUL)
     start(new)
     scaled(service)
     rows.lose("hq")
