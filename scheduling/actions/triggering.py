@@ -145,7 +145,7 @@ def relieve_long_queues() -> None:
     if not (movable and waits.exists() and _due("queues")):
         return
     queue = Queue(Fleet(now))
-    snapshot = queue.snapshot()
+    snapshot = weighing.as_if_untried(queue.snapshot())
     before = decide(snapshot, now.timestamp())
     depths = weighing.depths(before)
     crowded = [a for a in movable if a.cluster.online and depths[a.cluster.name] > a.cluster.queue_threshold]

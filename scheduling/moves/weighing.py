@@ -32,6 +32,15 @@ def _clusters(decision: Decision) -> set[str]:
     return {pool.place.cluster for route in decision.routes for pool, _ in route.options}
 
 
+def as_if_untried(snapshot: Snapshot) -> Snapshot:
+    """That Slurm found no nodes for a job says nothing of what it would do once some are freed."""
+    waiting = (
+        replace(job, queued=replace(job.queued, declined=False)) if job.queued else job
+        for job in snapshot.waiting
+    )
+    return replace(snapshot, waiting=tuple(waiting))
+
+
 def depths(decisions: Sequence[Decision]) -> Counter[str]:
     """For each cluster, the jobs that wait for its GPUs, and not for a limit."""
     found: Counter[str] = Counter()
@@ -45,8 +54,9 @@ def _without(holdings: Sequence[Holding], leaving: Sequence[Candidate]) -> tuple
     left = list(holdings)
     for job in leaving:
         for node, gpus in job.gpus.items():
-            if alike := [held for held in left if (held.node, held.gpus) == (node, gpus)]:
-                left.remove(min(alike, key=lambda held: abs(held.ends - job.ends)))
+            alike = [(abs(h.ends - job.ends), h) for h in left if (h.node, h.gpus) == (node, gpus)]
+            if alike:
+                left.remove(min(alike)[1])
     return tuple(left)
 
 

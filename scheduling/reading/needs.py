@@ -12,7 +12,7 @@ CHEAPEST = (Workload.Kind.SWEEP, Workload.Kind.NOTEBOOK, Workload.Kind.REPLICA)
 # With its demands, these are all of a workload that its need depends on.
 COLUMNS = (
     *("project_id", "tier", "kind", "restart", "gpu_model", "wanted_cluster_id", "reservation_id"),
-    *("failover", "cross_vendor", "state_volume_id", "ran_on_id", "ran_on_model", "failing_over"),
+    *("failover", "cross_vendor", "state_volume_id", "ran_on_id", "ran_on_model", "failing_over", "movable"),
 )
 
 
@@ -59,7 +59,9 @@ class Needs:
         if not workload.state_volume_id:
             homes.append(workload.ran_on_id)
 
-        cluster = None if workload.failing_over else workload.wanted_cluster_id
+        # Movable work names only the cluster that it starts on, if its state can follow it.
+        roams = workload.movable and workload.ran_on_id and workload.state_volume_id
+        cluster = None if workload.failing_over or roams else workload.wanted_cluster_id
         if demands.local_directory and workload.ran_on_id and not workload.failing_over:
             cluster = workload.ran_on_id
         gpu_model, vendor, gpu_memory_gb = self._gpus(workload, demands)

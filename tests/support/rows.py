@@ -58,6 +58,7 @@ def run(workload, *, ago=timedelta(hours=1)):
         if len(free) >= attempt.gpus:
             break
     held = {"held": {node.name: free[: attempt.gpus]}, "gpus_held": attempt.gpus, "units_held": attempt.units}
+    held["nodes"] = [node.name]
     states.show_attempt(
         attempt, Attempt.State.RUNNING, "", started_at=timezone.now() - ago, waiting=0, **held
     )

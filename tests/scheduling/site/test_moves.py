@@ -101,9 +101,7 @@ def test_the_source_works_on_when_the_destination_is_killed(pair, phase):
 @pytest.mark.parametrize(
     ("phase", "ends", "state"), [("prepare", "failed", "failed"), ("confirm", "done", "running")]
 )
-def test_a_source_that_is_killed_takes_the_workload_with_it_only_before_the_handover(
-    pair, phase, ends, state
-):
+def test_killing_the_source_ends_the_workload_only_before_the_handover(pair, phase, ends, state):
     job = Mover(pair, pair.customer(), "handoff", HANDOFF)
     hold = {"prepare": "start-2", "confirm": "step-2"}[phase]
     job.hold(hold)
