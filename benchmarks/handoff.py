@@ -52,7 +52,8 @@ def handoff(home: Path, megabytes: int, *, share: float, tls: bool, job: str = "
     return status["pause_seconds"], status["pause_bytes"] / 2**20, status["rounds"], whole
 
 
-WAYS: dict[str, Callable[[Path, int], tuple[float, ...]]] = {
+Way = Callable[[Path, int], tuple[float, ...]]
+WAYS: dict[str, Way] = {
     "raw socket copy": raw_copy,
     "all changing, trusted": partial(handoff, share=1, tls=False),
     "all changing, encrypted": partial(handoff, share=1, tls=True),
@@ -60,7 +61,7 @@ WAYS: dict[str, Callable[[Path, int], tuple[float, ...]]] = {
     "1% changing, encrypted": partial(handoff, share=0.01, tls=True),
     "checkpoint's floor": checkpoint,
 }
-CUDA_WAYS = {
+CUDA_WAYS: dict[str, Way] = {
     f"GPU, {name}": partial(way, job="cuda_job") for name, way in WAYS.items() if isinstance(way, partial)
 }
 

@@ -32,8 +32,8 @@ def _change(state: bytearray, share: float, step: int) -> None:
 def job(megabytes: int, share: float) -> None:
     state = _filled(megabytes)
     for step in Handoff(state=state).steps():
-        _change(state, share, step)
         time.sleep(STEP_SECONDS)
+        _change(state, share, step)  # last, like an optimiser's step, so that no round can have carried it
 
 
 def cuda_job(megabytes: int, share: float) -> None:
@@ -43,8 +43,8 @@ def cuda_job(megabytes: int, share: float) -> None:
     length = int(part * share)
     for step in Handoff(state=state).steps():
         start = step * 7 * length % (part - length + 1)
-        state[:, start : start + length] += 1
         time.sleep(STEP_SECONDS)
+        state[:, start : start + length] += 1
 
 
 def save(megabytes: int) -> None:

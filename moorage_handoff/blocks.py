@@ -67,7 +67,7 @@ def _memory_of(tensor: Any) -> memoryview:
     if not tensor.numel():
         return memoryview(bytearray())
     memory = (ctypes.c_char * tensor.numel()).from_address(tensor.data_ptr())
-    memory.owner = tensor  # type: ignore[attr-defined]
+    memory.owner = tensor
     return memoryview(memory).cast("B")
 
 

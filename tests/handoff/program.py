@@ -27,6 +27,7 @@ if options.stop_before:
     task = getattr(rank.Rank, f"_do_{options.stop_before}")
 
     def stop_first(*args, **kwargs):
+        setattr(rank.Rank, task.__name__, task)
         signal.raise_signal(signal.SIGSTOP)
         return task(*args, **kwargs)
 
