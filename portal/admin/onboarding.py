@@ -30,7 +30,7 @@ TEXT, NUMBER = widgets.UnfoldAdminTextInputWidget, widgets.UnfoldAdminIntegerFie
 STEPS = (
     ("The tenant", ("name", "slug", "regions")),
     ("Its brand", ("color", "logo", "support_email", "domain")),
-    ("Its contract", ("reference", "currency", "starts", "ends", "burst", "priority")),
+    ("Its contract", ("reference", "currency", "starts", "ends", "burst", "priority", "purchase_order")),
     ("Its first owner", ("owner", "with_project")),
 )
 
@@ -57,6 +57,7 @@ class OnboardingForm(forms.Form):
     ends = MomentField("The first instant that the contract no longer covers.")
     burst = _like(Contract, "burst", NUMBER)
     priority = _like(Contract, "priority", NUMBER)
+    purchase_order = _like(Contract, "purchase_order")
     owner = forms.EmailField(
         label="Email", widget=widgets.UnfoldAdminEmailInputWidget, help_text="They get an invitation by mail."
     )

@@ -17,7 +17,6 @@ from scheduling.reading.queue import may_fail_over
 from tenants.actions import audit
 from tenants.models import ChangeRequest
 from tenants.tiers import Tier
-from tenants.webhooks.events import Event, emit
 
 DEADLINES = {
     Phase.ALLOCATE: 300,
@@ -82,7 +81,6 @@ def _tell(move: Move) -> None:
     facts |= {"reason": move.reason} if move.reason else {}
     name = "workload.moved" if move.phase == Phase.DONE else "workload.move_failed"
     audit.record(MOVING, name, workload, tenant, **facts)
-    emit([Event(name, tenant, {"id": workload.pk, "project": workload.project.slug, **facts})])
 
 
 def enter(move: Move, phase: Phase) -> None:

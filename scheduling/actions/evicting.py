@@ -60,7 +60,7 @@ def evict_over_commitment() -> None:
 def _in_the_way(caps: Caps, cap: Cap, owed: Attempt) -> dict[int, int]:
     """First what can run again, the project's own, the weakest and the newest. None unless it is enough."""
     assert cap.gpus is not None
-    now, running = caps.fleet.now, [a for _, a in caps.counted[cap] if a.gpus_held and not a.evicted]
+    now, running = caps.fleet.now, [a for a in caps.holding(cap) if not a.evicted]
     short = sum(attempt.gpus_held for attempt in running) + owed.gpus - cap.gpus
     weaker = [
         (
@@ -73,7 +73,7 @@ def _in_the_way(caps: Caps, cap: Cap, owed: Attempt) -> dict[int, int]:
         )
         for a in running
         if (tier := a.workload.counted_tier) != Tier.GUARANTEED
-        if a.state == Attempt.State.RUNNING and a.started_at
+        if a.state == Attempt.State.RUNNING and a.started_at and not a.aside
         if now - a.started_at >= timedelta(seconds=caps.fleet.times[tier].min_run_seconds)
     ]
     excess = {}

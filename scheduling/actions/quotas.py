@@ -192,7 +192,7 @@ def _count(caps: Caps) -> Sequence[tuple[Quota, Decimal]]:
         if (quota := cap.quota) is None:
             continue
         if not quota.per:
-            counts.append((quota, Decimal(sum(attempt.gpus_held for _, attempt in caps.counted[cap]))))
+            counts.append((quota, Decimal(sum(attempt.gpus_held for attempt in caps.holding(cap)))))
         elif quota.counted_at is None or quota.counted_at <= now - _between_counts():
             counts.append((quota, _hours_used(caps.fleet, quota)))
     return counts

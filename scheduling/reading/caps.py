@@ -125,3 +125,9 @@ class Caps:
                 if slot := self._slot(cap, attempt):
                     counted[cap].append((slot, attempt))
         return counted
+
+    def holding(self, cap: Cap) -> list[Attempt]:
+        """A move's two attempts count once: as its source until its destination has started."""
+        attempts = [attempt for _, attempt in self.counted[cap] if attempt.gpus_held]
+        relieved = {attempt.relieves_id for attempt in attempts}
+        return [attempt for attempt in attempts if attempt.pk not in relieved]

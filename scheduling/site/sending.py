@@ -56,7 +56,12 @@ def launch_of(attempt: Attempt, cluster: Cluster) -> Launch:
     spec = submission.spec()
     assert workload.minutes is not None
     # sbatch refuses a name that it doesn't know, even one to stay away from.
-    excluded = cluster.nodes.filter(name__in=hostlist.expand(spec.exclude)) if spec.exclude else ()
+    source = attempt.relieves
+    unwanted = (
+        *hostlist.expand(spec.exclude),
+        *(source.nodes if source and source.cluster == cluster else ()),
+    )
+    excluded = cluster.nodes.filter(name__in=unwanted) if unwanted else ()
     environment = dict(spec.environment) | submission.environment
     environment |= {"MOORAGE_WORKLOAD": workload.pk, "MOORAGE_ATTEMPT": str(attempt.number)}
     tenant, hints = (

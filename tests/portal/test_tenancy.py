@@ -153,19 +153,20 @@ def faults_of(scene, caller, route, method, request, *, is_member):
 
 
 @pytest.mark.parametrize(
-    ("who", "host"),
+    ("who", "host", "part"),
     [
-        ("intruder", "intruder.localhost"),
-        ("intruder", "victim.localhost"),
-        ("intruder", OPERATOR),
-        ("nobody", "victim.localhost"),
-        ("nobody", OPERATOR),
+        # By far the longest, so it is shared among processes.
+        *[("intruder", "intruder.localhost", slice(first, None, 3)) for first in range(3)],
+        ("intruder", "victim.localhost", slice(None)),
+        ("intruder", OPERATOR, slice(None)),
+        ("nobody", "victim.localhost", slice(None)),
+        ("nobody", OPERATOR, slice(None)),
     ],
 )
-def test_no_route_gives_a_stranger_anything_of_a_tenants(scene, routes, who, host):
+def test_no_route_gives_a_stranger_anything_of_a_tenants(scene, routes, who, host, part):
     caller = Caller(scene, host, scene.intruder.owner if who == "intruder" else None)
     faults = []
-    for route in routes:
+    for route in routes[part]:
         # A token works on any host, and a password is the user's own, wherever they have a session.
         anywhere = route.api or route.template.startswith(OWN_ACCOUNT)
         is_member = who == "intruder" and (host == scene.intruder.host or anywhere)

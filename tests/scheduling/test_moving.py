@@ -12,8 +12,10 @@ from federation.models import Cluster, Link, Node, Volume
 from scheduling import tasks
 from scheduling.actions import states
 from scheduling.actions.moving import move_workload
-from scheduling.models import Attempt, Cause, Move
+from scheduling.actions.quotas import set_quota
+from scheduling.models import Attempt, Cause, Move, Quota
 from scheduling.moves.orders import Report, orders_for
+from scheduling.site.sending import launch_of
 from tenants.actions.regions import set_regions_of
 from tenants.errors import Conflict, Forbidden, Refused
 from tenants.models import ChangeRequest
@@ -131,6 +133,11 @@ def test_no_second_copy_is_sent_of_a_program_that_never_calls_the_helper(acme):
     assert (fresh(workload).state, workload.attempts.last().sent_at) == ("running", None)
 
 
+def test_a_move_within_a_cluster_keeps_off_the_nodes_that_it_leaves(acme):
+    move = move_workload(acme.member, running(acme, gpus=1), "hq")
+    assert launch_of(move.destination, move.to).exclude == ("hq-h100-1",)
+
+
 def test_the_destinations_gpus_are_not_given_to_other_work_meanwhile(acme):
     running(acme)
     move_workload(acme.member, running(acme), "campus")
@@ -221,6 +228,12 @@ def test_a_paused_source_goes_on_after_the_destination_is_lost_only_if_it_may_ru
     lose("campus")
     assert fresh(move).source.order == order
     assert (move.destination.state == "superseded") == (order == "work")
+
+
+def test_a_move_counts_once_against_a_quota(world, acme):
+    set_quota(world.staff, acme.project, 8)
+    handed_over(acme)
+    assert Quota.objects.get().used == 8
 
 
 def test_a_destination_that_has_taken_over_outlives_the_loss_of_the_source(acme):

@@ -83,7 +83,7 @@ def test_a_stream_cut_into_single_bytes_arrives_whole_with_usage_only_if_it_was_
     )
     assert "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices) == "é🛥"
     assert [chunk.usage.total_tokens for chunk in chunks if not chunk.choices] == [8] * asked
-    assert front.record(model)[-4:] == (7, 1, 8000, False)
+    assert front.record(model)[-5:] == (7, 1, 8000, False, True)
 
 
 def test_keys_that_are_missing_wrong_expired_or_of_a_closed_tenant_are_refused(front):
@@ -280,7 +280,7 @@ def test_an_engines_error_gets_openais_shape_and_costs_nothing(front, status, bo
     model = front.model(front.engine())
     answer = front.ask(front.key(), model, stream=True, script={"status": status, "body": body})
     assert (answer.status_code, answer.json()["error"]["message"]) == told
-    assert front.record(model)[-5:] == (outcome, 0, 0, 0, False)
+    assert front.record(model)[-6:] == (outcome, 0, 0, 0, False, False)
 
 
 def test_an_engine_that_speaks_http_1_0_with_windows_line_ends_is_understood(front):
@@ -292,7 +292,7 @@ def test_an_engine_that_speaks_http_1_0_with_windows_line_ends_is_understood(fro
     script = {"raw": f"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n{text}"}
     answer = front.ask(front.key(), model := front.model(front.engine()), stream=True, script=script)
     assert answer.text.split() == ["data:", *json.dumps(events[0]).split(), "data:", "[DONE]"]
-    assert front.record(model)[-5:] == ("answered", 2, 1, 3000, False)
+    assert front.record(model)[-6:] == ("answered", 2, 1, 3000, False, True)
 
 
 def test_a_service_is_reached_only_with_a_key_of_its_project(front):

@@ -121,7 +121,8 @@ def test_before_the_first_byte_another_replica_is_tried_and_the_request_is_charg
     answer = front.ask(key, model, stream=True)
     assert answer.text.endswith("data: [DONE]\n\n")
     assert (bool(failing.requests), len(sound.requests)) == (True, 1)
-    assert [record[-5:] for record in front.records(model)[before:]] == [("answered", 7, 3, 10_000, False)]
+    charged = [record[-6:] for record in front.records(model)[before:]]
+    assert charged == [("answered", 7, 3, 10_000, False, True)]
 
 
 @pytest.mark.parametrize("route", ["chat", "responses"])
