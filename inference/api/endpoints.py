@@ -132,6 +132,9 @@ class EndpointRoutes(Door, mixins.ListModelMixin, GenericViewSet[Endpoint]):
     @action(methods=["POST"], detail=True)
     def move(self, request: Request, name: str) -> Response:
         """Begin to move all of its ready replicas, or none. Each one's workload shows how its move goes."""
+        return self.begin_move()
+
+    def begin_move(self) -> Response:
         endpoint = self.get_object()
         move_endpoint(self.actor, endpoint, self.body(EndpointMoveInput)["to"])
         return self.show(endpoint)

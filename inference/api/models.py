@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -122,7 +123,7 @@ class Models(endpoints.EndpointRoutes):
 
     kind = Endpoint.Kind.MODEL
     serializer_class = ServedModelSerializer
-    lookup_value_regex = ".+(?<!/move)"  # a name may have slashes
+    lookup_value_regex = "[^@]+"  # a name may have slashes
     ordering = ["name", "id"]
 
     def _tenant(self) -> Tenant | None:
@@ -143,6 +144,13 @@ class Models(endpoints.EndpointRoutes):
         if "tenants" in fields:
             fields["tenants"] = [self.actor.find_tenant(slug) for slug in fields["tenants"]]
         return fields
+
+    # No name has an @, while one may well end in /move.
+    @extend_schema(request=endpoints.EndpointMoveInput)
+    @action(methods=["POST"], detail=True, url_path="@move")
+    def move(self, request: Request, name: str) -> Response:
+        """Begin to move all of its ready replicas, or none. Each one's workload shows how its move goes."""
+        return self.begin_move()
 
     @extend_schema(request=ModelInput)
     def create(self, request: Request) -> Response:

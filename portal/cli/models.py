@@ -103,7 +103,7 @@ def update(name: str, tenant: str | None, as_json: bool, **options: Any) -> None
 @json_option
 def move(name: str, tenant: str | None, to: str, as_json: bool) -> None:
     """Begin to move its replicas to another cluster. Each serves until its successor is ready."""
-    show_endpoint(Client().call("POST", f"{_path(name)}move/", {"to": to}, tenant=tenant), FIELDS, as_json)
+    show_endpoint(Client().call("POST", f"{_path(name)}@move/", {"to": to}, tenant=tenant), FIELDS, as_json)
 
 
 @model.command()

@@ -450,3 +450,8 @@ def test_the_command_moves_models_and_services(command_of, acme, world):
     ):
         new, old = moved["replicas"]
         assert (new["cluster"], new["replaces"]) == ("campus", old["workload"])
+
+
+def test_a_model_whose_name_ends_in_move_is_found_by_it(world):
+    create_model(world.staff, name="org/move", url="http://engine.example/v1")
+    assert world.api(world.staff).get("/api/v1/models/org/move/").json()["name"] == "org/move"
