@@ -8,7 +8,7 @@ import ctypes
 import importlib
 import mmap
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any, Iterator, Sequence
 
 from moorage_handoff.errors import HandoffError
@@ -58,8 +58,11 @@ class Stage:
 
     def copy(self, flat: Any, *, to_device: bool) -> None:
         stream, here = self._streams[flat.device], self._tensor[: len(flat)]
-        torch = sys.modules["torch"]
-        with torch.cuda.stream(stream) if stream else nullcontext():
+        cuda = sys.modules["torch"].cuda
+        with ExitStack() as stack:
+            if stream is not None:  # the device too, or this thread would open a context on the first GPU
+                stack.enter_context(cuda.device(flat.device))
+                stack.enter_context(cuda.stream(stream))
             flat.copy_(here) if to_device else here.copy_(flat)
 
 

@@ -20,6 +20,7 @@ class Landing:
         own = Capture(objects)
         self._objects = objects
         self._own = dict(zip(own.paths, own.blocks))
+        self._devices = list(dict.fromkeys(block.device for block in own.blocks if block.device))
         self._taken: list[tuple[str, int, int]] = []
         self._by_key: dict[str, Block] = {}
         self.blocks: list[Block] = []
@@ -48,7 +49,9 @@ class Landing:
             raise HandoffError(f"{path} is {_told(form)} in the state, but {_told(own.form)} here.")
         if own and own.form == form and own.writable and self._claim(own):
             return own
-        return allocate(form, path, own.device if own and own.form[-1] == form[-1] else None)
+        # GPUs may be numbered differently here, so what is new goes beside what this process already has.
+        devices = [own.device, *self._devices] if own and own.device else self._devices
+        return allocate(form, path, next((device for device in devices if device.type == form[-1]), None))
 
     def _claim(self, block: Block) -> bool:
         """Two values that share memory here may differ in the state, so only one is received in place."""

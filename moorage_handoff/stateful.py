@@ -20,7 +20,8 @@ def _of_torch(torch: Any) -> Accessors:
 
     def put(states: list[Any]) -> None:
         torch.set_rng_state(states[0])
-        if states[1:]:
+        if states[1:] and torch.cuda.is_available():
+            torch.cuda.init()  # or a seed that is still queued would win
             torch.cuda.set_rng_state_all(states[1 : 1 + torch.cuda.device_count()])
 
     return get, put

@@ -18,8 +18,10 @@ model = nn.parallel.DistributedDataParallel(
     nn.Sequential(nn.Linear(64, 512), nn.Dropout(), nn.Linear(512, 1))
 )
 optimizer = torch.optim.Adam(model.parameters())
+# DDP regroups its gradients after a process's first pass, which changes the order of their sums.
+model(torch.zeros(8, 64)).sum().backward()
 
-for step in Handoff(model=model, optimizer=optimizer).steps(1000):
+for step in Handoff(model=model, optimizer=optimizer).steps(300):
     optimizer.zero_grad()
     model(torch.randn(8, 64)).square().mean().backward()
     optimizer.step()

@@ -61,21 +61,24 @@ def test_preempted_training_ends_with_identical_weights(site, device):
 
 def test_data_parallel_ranks_move_together(site):
     agreed = terms(1, tls=True)
-    options = {"program": Path(__file__).with_name("ddp_program.py"), "ranks": 2}
+    options = {"program": Path(__file__).with_name("ddp_program.py"), "ranks": 3}
     destination = site.start("b", receive=agreed, env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
     destination.says("ready")
     source = site.start("a", env={"GLOO_SOCKET_IFNAME": "lo"}, **options)
     source.hand_over(destination, agreed)
     (site.home / "finish").touch()
     unmoved = site.start("unmoved", env=ALONE, **options)
-    for rank in (0, 1):
+    for rank in range(3):
         assert log_of([source, destination], rank) == log_of([unmoved], rank)
 
 
-def test_a_mostly_frozen_model_is_copied_ahead(site, device, tmp_path):
+@pytest.mark.parametrize("staged", [False, True], ids=["directly", "staged"])
+def test_a_mostly_frozen_model_is_copied_ahead(site, device, tmp_path, staged):
+    """Staged, the host's tensors take the way of a GPU's."""
     program = tmp_path / "frozen.py"
     program.write_text(
         "import os, time, torch, moorage_handoff\n"
+        f"moorage_handoff.blocks.TensorBlock.device = torch.device('cpu') if {staged} else None\n"
         f"table = torch.zeros(4096, 2048, dtype=torch.bfloat16, device={device!r})\n"
         "for step in moorage_handoff.Handoff(table=table).steps(4096):\n"
         "    table[step * 61 % 4096] += 1\n"
