@@ -1,6 +1,7 @@
 """Why Slurm holds a job back, in a tenant's words."""
 
 BEING_PREEMPTED = "It is being preempted."
+STOPPED_IN_A_MOVE = "It was stopped in a move."
 FOR_QUOTA = "Waiting for room under a quota."
 FOR_TIER = "Waiting for room under the contract's limit on this tier."
 WAITS = {

@@ -34,7 +34,7 @@ def private_folder(path: str) -> None:
 
 
 def private_file(path: str, content: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     with open(descriptor, "wb") as file:
         file.write(content)
 
@@ -42,10 +42,10 @@ def private_file(path: str, content: bytes) -> None:
 def raise_fence(path: str, token: int) -> None:
     """It never falls, even if an earlier attempt's submission arrives late."""
     try:
-        with open(path) as file:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as file:
             if int(file.read(20)) >= token:
                 return
-    except (OSError, ValueError):
+    except (OSError, TypeError, ValueError):  # such as a named pipe
         pass
     fresh = f"{path}.{token}"
     private_file(fresh, b"%d\n" % token)

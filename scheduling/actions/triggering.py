@@ -90,7 +90,9 @@ def leave_what_drains() -> None:
     nodes = set(Node.objects.filter(state=NodeState.DRAINING).values_list("cluster", "name"))
     if not (nodes or Cluster.objects.filter(membership__in=Cluster.ON_THE_WAY_OUT).exists()):
         return
-    for attempt in _rested(now, Move.objects.filter(phase=Phase.FAILED)):
+    # Each turn takes up where the last left off, so that those which can't leave don't hide the rest.
+    rested, last = _rested(now, Move.objects.filter(phase=Phase.FAILED)), cache.get("move:last-drained", 0)
+    for attempt in sorted(rested, key=lambda attempt: (attempt.pk <= last, attempt.pk)):
         drained = [name for name in attempt.nodes if (attempt.cluster_id, name) in nodes]
         job = _candidate(attempt)
         worth_it = attempt.gpus_held * (job.ends - now.timestamp()) >= weighing.cost(job, None)
@@ -100,6 +102,7 @@ def leave_what_drains() -> None:
         what = attempt.cluster if attempt.cluster.on_its_way_out else drained[0]
         _try(attempt, Wish(actor=DRAINING, trigger=trigger, why=f"{what} is draining."))
         if (tries := tries + 1) == TRIES_A_TURN:
+            cache.set("move:last-drained", attempt.pk)
             return
 
 

@@ -18,6 +18,7 @@ from scheduling.moves.orders import Report
 from scheduling.output import STREAMS
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.queue import Queue
+from scheduling.waits import STOPPED_IN_A_MOVE
 
 Order = Attempt.Order
 AT_WORK = (Word.WORKING, Word.STAYED, Word.RUNNING, Word.CONFIRMED)
@@ -81,7 +82,7 @@ def _stop(move: Move, attempt: Attempt) -> None:
         ends = dict(zip(STREAMS, report.log_sizes, strict=False))
         states.update(attempt, log_ends=ends | (attempt.log_ends or {}))
     if not attempt.aside:  # it stands for the workload, which must not end with it
-        states.update(attempt, evicted="It was stopped in a move.")
+        states.update(attempt, evicted=STOPPED_IN_A_MOVE)
     stop(MOVING, attempt, f"Stop attempt {attempt.number}, for {str(move).lower()}")
 
 
@@ -119,6 +120,8 @@ class JobMethod:
             incoming.overlap_until = now + NO_MOVE_TAKES  # until its source's end is known
         incoming.save()
         states.update(workload, moving=True)
+        if source.order == Order.ABORT:  # that was meant for an earlier move
+            states.update(source, order=Order.WORK)
         link = find_link(source.cluster, incoming.cluster)
         return Move(
             to=incoming.cluster,

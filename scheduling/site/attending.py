@@ -12,7 +12,7 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.attending import Visit
 from federation.slurm.driver import Slurm
-from federation.slurm.errors import NotReady, Rejected, SlurmError
+from federation.slurm.errors import Rejected, SlurmError, Unreachable
 from scheduling.actions.advancing import advance
 from scheduling.models import Attempt, Move, Workload
 from scheduling.moves.machine import Phase
@@ -30,16 +30,22 @@ SOONEST, LATEST = timedelta(seconds=2), timedelta(minutes=10)  # between two loo
 JOBS_A_ROUND = 20
 
 
-def _read(slurm: Slurm, attempt: Attempt) -> None:
+def _read(slurm: Slurm, attempt: Attempt) -> bool:
+    """False if no answer came. The cause may be this job's folder, so others are still read."""
     logs = tuple(attempt.log_path(stream, None) for stream in STREAMS)
     try:
         found = visit(slurm, attempt, Visit(logs=logs))
         report = replace(Report.read(found.status), log_sizes=found.sizes)
-    except (Rejected, NotReady) as error:
+    except Rejected as error:
         log.warning("The status of %s can't be read: %s", attempt, error)
         report = Report.of(attempt)
+    except Unreachable as error:
+        log.warning("The status of %s did not come: %s", attempt, error)
+        Attempt.objects.filter(pk=attempt.pk, workload__moving=False).update(reported_at=timezone.now())
+        return False
     report = replace(report, final=attempt.ended_at is not None)
     Attempt.objects.filter(pk=attempt.pk).update(report=report.as_json(), reported_at=timezone.now())
+    return True
 
 
 def _sent(cluster: Cluster) -> QuerySet[Attempt]:
@@ -101,7 +107,8 @@ def attend_moves(cluster: Cluster, seconds: float = 0) -> None:
         try:
             slurm = connect(cluster)
             for attempt in _unheard(cluster, timezone.now()):
-                _read(slurm, attempt)
+                if not _read(slurm, attempt):
+                    break
             _follow(cluster, slurm, time.monotonic() + seconds)
         except SlurmError as error:
             log.warning("The moves on %s have to wait: %s", cluster, error)

@@ -8,7 +8,7 @@ from federation.slurm.records import Job, JobState
 from scheduling.models import Attempt, Cause, Workload
 from scheduling.models.ids import ID_LENGTH
 from scheduling.policy.weights import UNITS_PER_GPU
-from scheduling.waits import BEING_PREEMPTED, DEFERRALS, WAITS
+from scheduling.waits import BEING_PREEMPTED, DEFERRALS, STOPPED_IN_A_MOVE, WAITS
 from tenants import slurm_names
 
 # How long an ended job waits for its accounting record, so that a finished workload has all its usage.
@@ -91,7 +91,8 @@ def _live(attempt: Attempt, jobs: Sequence[Job], live: Sequence[Job]) -> Observa
     gpus = sum(job.gpus for job in counted)
     details = _common(attempt, jobs) | _demand(attempt, live, len(counted))
     details |= {"held": held, "gpus_held": gpus, "units_held": sum(map(_units, counted))}
-    if (gpus < attempt.gpus_held or not holding) and attempt.workload.restart == Workload.Restart.SLURM:
+    requeued = attempt.workload.restart == Workload.Restart.SLURM and attempt.evicted != STOPPED_IN_A_MOVE
+    if (gpus < attempt.gpus_held or not holding) and requeued:
         details["evicted"] = ""  # what is left of it may be judged afresh
     present = {job.state for job in live}
     if holding and present.isdisjoint({JobState.RUNNING, JobState.SUSPENDED, JobState.COMPLETING}):
@@ -145,7 +146,8 @@ def observe(attempt: Attempt, jobs: Sequence[Job], runs: Sequence[Job], now: dat
         and latest.keys() >= {j.id for j in jobs if j.started}
     ):
         return _ended(attempt, list(latest.values()), now)
-    if not jobs and attempt.workload.cancelled_by and attempt.reason == NOT_LISTED:
+    unwanted = attempt.workload.cancelled_by or attempt.aside  # a paused source may be waiting for its end
+    if not jobs and unwanted and attempt.reason == NOT_LISTED:
         # Twice unlisted, and nobody wants it: there is no other way out for a job that Slurm has lost.
         return Observation(None, NOT_LISTED, Cause.CANCELLED)
     if not jobs:

@@ -7,7 +7,7 @@ from django.utils import timezone
 from federation.models import Cluster
 from federation.slurm.attending import Visit, Visited
 from federation.slurm.driver import Slurm
-from federation.slurm.errors import Rejected
+from federation.slurm.errors import SlurmError
 from federation.slurm.folders import Folders
 from scheduling.models import Attempt, Move
 from scheduling.moves.machine import Act
@@ -72,5 +72,5 @@ def write_orders(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest])
             continue
         try:
             finish_request(request, _write(slurm, attempt))
-        except Rejected as error:
+        except SlurmError as error:  # one job's folder may hang, which must not hold up the others
             postpone_requests([request], str(error))  # a paused source depends on it, so it is never dropped
