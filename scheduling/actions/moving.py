@@ -1,6 +1,10 @@
 """Beginning a move."""
 
+from datetime import timedelta
+
 from django.db import transaction
+from django.db.models import F, Sum
+from django.utils import timezone
 from django_scopes import scopes_disabled
 
 from federation.actions.clusters import find_cluster
@@ -14,6 +18,9 @@ from scheduling.moves.methods import METHODS, Wish
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.errors import Conflict, Forbidden
+from tenants.models import Project
+
+MOST_WASTE = timedelta(hours=2)
 
 
 def method_of(workload: Workload) -> str:
@@ -54,6 +61,20 @@ def begin_move(workload: Workload, wish: Wish, *, cross_vendor: bool = False) ->
     return move
 
 
+def _refuse_after_much_waste(project: Project) -> None:
+    """A destination runs the tenant's script on lent quota, so moves that keep failing would double it."""
+    since = timezone.now() - timedelta(days=1)
+    failed = Move.objects.filter(
+        workload__project=project, trigger=Move.Trigger.USER, phase=Phase.FAILED, ended_at__gt=since
+    )
+    held = failed.aggregate(time=Sum(F("ended_at") - F("destination__started_at")))["time"]
+    if held and held > MOST_WASTE:
+        raise Conflict(
+            f"Moves in {project.slug} that failed have held their destinations for over two hours "
+            "in the last day. Until that has passed, only staff can move its work."
+        )
+
+
 def move_workload(actor: Actor, workload: Workload, to: str = "", *, cross_vendor: bool = False) -> Move:
     """Without `to`, wherever there is room. The cluster that it runs on means other nodes there."""
     if not may_cancel(actor, workload):
@@ -61,6 +82,8 @@ def move_workload(actor: Actor, workload: Workload, to: str = "", *, cross_vendo
     by_staff = actor.is_staff and actor.user != workload.user
     if cross_vendor and by_staff and not workload.cross_vendor:
         raise Forbidden("Only the tenant can say that its work may run on another vendor's GPUs.")
+    if not by_staff:
+        _refuse_after_much_waste(workload.project)
     trigger = Move.Trigger.STAFF if by_staff else Move.Trigger.USER
     wish = Wish(actor=actor, trigger=trigger, to=find_cluster(to) if to else None)
     return begin_move(workload, wish, cross_vendor=cross_vendor)

@@ -133,6 +133,18 @@ def test_no_second_copy_is_sent_of_a_program_that_never_calls_the_helper(acme):
     assert (fresh(workload).state, workload.attempts.last().sent_at) == ("running", None)
 
 
+def test_moves_that_keep_failing_cannot_double_a_quota_for_long(world, acme):
+    workload = running(acme)
+    move = move_workload(acme.member, workload, "campus")
+    run(workload, ago=timedelta(hours=3))
+    end(workload, Cause.ERROR)
+    sweep()
+    assert fresh(move).phase == "failed"
+    with pytest.raises(Conflict, match="only staff can move"):
+        move_workload(acme.member, workload, "campus")
+    assert move_workload(world.staff, workload, "campus").phase == "allocate"
+
+
 def test_a_move_within_a_cluster_keeps_off_the_nodes_that_it_leaves(acme):
     move = move_workload(acme.member, running(acme, gpus=1), "hq")
     assert launch_of(move.destination, move.to).exclude == ("hq-h100-1",)
