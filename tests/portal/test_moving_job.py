@@ -69,10 +69,11 @@ def test_a_training_job_leaves_a_crowded_cluster_by_itself_and_ends_as_if_undist
 
 @pytest.mark.slow
 def test_the_pytorch_example_moved_three_times_has_the_same_weights_bit_for_bit(sandbox, member):
-    train = sys.executable, str(EXAMPLE), "--steps=400"
-    command = f"exec {' '.join(train)} --step-seconds=$((MOORAGE_ATTEMPT < 4))"
-    needs = "--project=main", "--cluster=hq", "--gpus=1", "--gpu-model=h100"
-    workload = member("submit", "--command", command, *needs, "--movable=handoff")["id"]
+    train = sys.executable, str(EXAMPLE), "--steps=600"
+    settings = {"PYTHON": sys.executable, "PROGRAM": EXAMPLE, "STEP_SECONDS": 0.1}
+    needs = ["--project=main", "--cluster=hq", "--gpu-model=h100", "--movable=handoff"]
+    needs += [f"--env=TRAIN_{name}={value}" for name, value in settings.items()]
+    workload = member("submit", EXAMPLE.with_suffix(".sh"), *needs)["id"]
 
     def log():
         return sandbox.run("workload", "logs", workload).stdout
