@@ -32,6 +32,8 @@ POLL_SECONDS: int = env.int("POLL_SECONDS", 5)
 METER_SECONDS: int = env.int("METER_SECONDS", 300)
 RECONCILE_SECONDS: int = env.int("RECONCILE_SECONDS", 60)
 LOST_SECONDS: int = env.int("LOST_SECONDS", 300)
+BMC_SECONDS: int = env.int("BMC_SECONDS", 60)
+GPU_SECONDS: int = env.int("GPU_SECONDS", 30)
 MOVE_SAVE_SECONDS: int = env.int("MOVE_SAVE_SECONDS", 300)
 MOVE_COOL_DOWN_SECONDS: int = env.int("MOVE_COOL_DOWN_SECONDS", 1800)
 SLURM_TIMEOUT: int = env.int("SLURM_TIMEOUT", 60)
@@ -241,6 +243,7 @@ CELERY_IMPORTS = [
     "portal.approvals.tasks",
     "portal.notebooks.tasks",
     "scheduling.files.tasks",
+    "scheduling.hardware_tasks",
     "scheduling.tasks",
     "tenants.tasks",
 ]
@@ -260,6 +263,7 @@ CELERY_BEAT_SCHEDULE = {
     }
     for name, task, polls in (
         ("tick", "scheduling.tick", 1),
+        ("hardware", "scheduling.tick_hardware", 2),
         ("serving", "inference.tick", 1),
         ("notebooks", "notebooks.tick", 1),
         ("webhooks", "tenants.deliver_webhooks", 1),

@@ -24,6 +24,7 @@ RUN_FILE_ERRAND = "scheduling.run_file_errand"
 SEND_MAIL = "scheduling.send_mail"
 TEND_FOLDERS = "scheduling.tend_folders"
 TICK = "scheduling.tick"
+TICK_HARDWARE = "scheduling.tick_hardware"
 TICK_FILES = "scheduling.tick_files"
 WATCH_CLUSTER = "scheduling.watch_cluster"
 

@@ -1,20 +1,31 @@
+from federation.models import samples
 from federation.models.clusters import Cluster
 from federation.models.folders import ProjectFolder
 from federation.models.gpus import GpuModel
 from federation.models.links import Link
 from federation.models.logins import LoginCredential
+from federation.models.machines import Machine, MachineEvent, NodeHold
 from federation.models.nodes import Node
+from federation.models.operations import BmcOperation
+from federation.models.racks import Rack, Site
 from federation.models.unix_ids import UnixId
 from federation.models.volumes import Volume, VolumeGrant
 
 __all__ = [
+    "BmcOperation",
     "Cluster",
     "GpuModel",
     "Link",
     "LoginCredential",
+    "Machine",
+    "MachineEvent",
     "Node",
+    "NodeHold",
     "ProjectFolder",
+    "Rack",
+    "Site",
     "UnixId",
     "Volume",
     "VolumeGrant",
+    "samples",
 ]

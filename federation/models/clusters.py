@@ -72,6 +72,9 @@ class Cluster(models.Model):
         db_default=5,
         help_text="With more jobs than this waiting for it, movable work may leave to make room.",
     )
+    most_nodes_out = models.PositiveIntegerField(
+        default=2, db_default=2, help_text="How many nodes health rules may have out of service at once."
+    )
     address = models.CharField(
         max_length=260,
         blank=True,

@@ -99,6 +99,14 @@ class Slurm:
             raise Unreadable("The cluster listed no nodes")
         return nodes
 
+    def drain(self, node: str, reason: str) -> None:
+        self.carry_out(
+            Step("", ("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"))
+        )
+
+    def resume(self, node: str) -> None:
+        self.carry_out(Step("", ("scontrol", "update", f"NodeName={node}", "State=RESUME")))
+
     def node_address(self, name: str) -> str:
         """Where the cluster's other hosts reach a node."""
         found = re.search(r"\bNodeAddr=(\S+)", self._ask("scontrol", "--all", "show", "node", name))

@@ -16,9 +16,10 @@ from inference.reading.room import Room
 from inference.runner import status
 from scheduling.models import Attempt, Cause
 from scheduling.reading.fleet import Fleet
+from scheduling.reading.house import house_project
 from scheduling.reading.owners import Owners
 from scheduling.waits import BEING_PREEMPTED
-from tenants.models import Membership, Project, Tenant
+from tenants.models import Membership
 from tenants.models.projects import SUBMITTING_ROLES
 from tenants.tiers import Tier
 
@@ -27,18 +28,12 @@ RECOUNT_SECONDS = 10  # after Redis is wiped, the gateways have said by then wha
 UNWELL_SECONDS = 30
 RESHAPE_SECONDS = 15
 SLURM_WARNS_EARLY = 60
-HOUSE_PROJECT = "serving"
 WARNED = "Slurm told it to stop."
 RETIRED = "It has been retired."
 
 
 def seconds(moment: datetime | None) -> float:
     return moment.timestamp() if moment else 0
-
-
-def house_project() -> Project | None:
-    houses = Project.objects.filter(tenant__house=True, slug=HOUSE_PROJECT).select_related("tenant")
-    return houses.exclude(tenant__state=Tenant.State.OFFBOARDED).first()
 
 
 def may_run(endpoint: Endpoint) -> bool:

@@ -7,6 +7,7 @@ from django.db.models import QuerySet, Sum
 from django.utils import timezone
 
 from federation.actions.clusters import find_cluster
+from federation.actions.holds import working
 from federation.models import Cluster, Node
 from scheduling.models import Commitment, Reservation
 from scheduling.models.reservations import unfinished
@@ -25,10 +26,9 @@ ADMISSION_TERMS = frozenset({"starts", "ends", "reserved"})
 
 
 def sellable_gpus(gpu_model: str, tenant: Tenant | None = None) -> dict[str, int]:
-    """By cluster. Only GPUs in the tenant's regions that can be taken back from every other job count."""
-    nodes = Node.objects.filter(gpu_model=gpu_model, shared=False, cluster__missing_settings=[]).exclude(
-        cluster__membership__in=Cluster.ON_THE_WAY_OUT
-    )
+    """By cluster. Only working GPUs in the tenant's regions that can be taken back from any job count."""
+    nodes = Node.objects.filter(working(), gpu_model=gpu_model, shared=False, cluster__missing_settings=[])
+    nodes = nodes.exclude(cluster__membership__in=Cluster.ON_THE_WAY_OUT)
     nodes = nodes.filter(cluster__region__in=tenant.regions) if tenant and tenant.regions else nodes
     return dict(nodes.values_list("cluster__name").annotate(total=Sum("gpus")).order_by("cluster_id"))
 
@@ -43,6 +43,8 @@ def _refusal(contract: Contract, errors: list[Oversold]) -> Conflict:
     for model in dict.fromkeys(error.wanted.gpu_model for error in errors):
         gpus = sum(sellable_gpus(model, contract.tenant).values())
         message += f" The fleet has {gpus} {model} that can be reserved."
+        if lost := Node.objects.filter(gpu_model=model).exclude(working()).aggregate(n=Sum("gpus"))["n"]:
+            message += f" {lost} more are on nodes that are out of service."
     for cluster in Cluster.objects.all():
         if cluster.on_its_way_out:
             message += f" {cluster} doesn't count while it is {cluster.membership}."

@@ -63,7 +63,7 @@ def _weights(fleet: Fleet, cap: Cap) -> dict[SlotKey, int]:
         pk = fleet.clusters[pool.place.cluster].pk
         allowed = regions is None or pool.region in regions
         if allowed and cap.reaches(pk) and not (pool.leaving or pool.place.reservation):
-            weights[SlotKey(pk, cap.account)] += sum(node.gpus for node in pool.nodes) or 1
+            weights[SlotKey(pk, cap.account)] += sum(node.gpus for node in pool.nodes if node.up) or 1
     return weights
 
 

@@ -1,5 +1,7 @@
+from scheduling.models import power, telemetry
 from scheduling.models.attempts import Attempt, Run
 from scheduling.models.commitments import Commitment
+from scheduling.models.incidents import HealthRule, Incident, Shortfall
 from scheduling.models.moves import Move
 from scheduling.models.notebooks import HubLogin, Notebook, NotebookProfile
 from scheduling.models.placement import Occupancy, PlacementPolicy
@@ -14,7 +16,9 @@ __all__ = [
     "Cause",
     "ClusterPolicy",
     "Commitment",
+    "HealthRule",
     "HubLogin",
+    "Incident",
     "Maintenance",
     "MeterMark",
     "Move",
@@ -29,8 +33,11 @@ __all__ = [
     "Reservation",
     "Run",
     "Share",
+    "Shortfall",
     "TierPolicy",
     "Upload",
     "Workload",
     "WorkloadDependency",
+    "power",
+    "telemetry",
 ]

@@ -9,7 +9,9 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
+from scheduling.site.commanding import command_bmcs
 from scheduling.site.confirming import confirm_shares
+from scheduling.site.draining import write_holds
 from scheduling.site.halting import requeue_jobs, stop_jobs
 from scheduling.site.ordering import write_orders
 from scheduling.site.reconciling import check_policy, write_policy
@@ -28,6 +30,8 @@ APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]
     Kind.STOP: stop_jobs,
     Kind.REQUEUE: requeue_jobs,
     Kind.ORDER: write_orders,
+    Kind.NODES: write_holds,
+    Kind.BMC: command_bmcs,
     Kind.RECALL: partial(stop_jobs, only_waiting=True),
 }
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from tenants.models import Letter, Tenant
+from tenants.models import Letter, Tenant, User
 
 
 def post_letter(
@@ -11,3 +11,8 @@ def post_letter(
         Letter.objects.create(
             tenant=tenant, recipients=recipients, subject=subject, body=body, link=link, button=button
         )
+
+
+def write_to_staff(subject: str, body: str, *, link: str = "", button: str = "") -> None:
+    staff = User.objects.filter(is_superuser=True, is_active=True).values_list("email", flat=True)
+    post_letter(None, staff, subject, body, link=link, button=button)

@@ -18,6 +18,8 @@ class ChangeRequest(models.Model):
         REQUEUE = "requeue", "Requeue a job"
         RECALL = "recall", "Recall a waiting job"
         ORDER = "order", "Give a movable job an order"
+        NODES = "nodes", "Drain or resume nodes"
+        BMC = "bmc", "Command a BMC"
 
     class State(models.TextChoices):
         PENDING = "pending", "Waiting for approval"

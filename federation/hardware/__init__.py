@@ -1,0 +1,1 @@
+"""Talking to BMCs and reading GPUs. Nothing here imports Django."""

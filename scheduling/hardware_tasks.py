@@ -1,0 +1,29 @@
+"""Celery's doors to the hardware. As in `scheduling.tasks`, a message carries no authority."""
+
+from celery import shared_task
+from django_scopes import scopes_disabled
+
+from federation.actions.holds import mend_holds
+from federation.actions.lifecycle import enlist_nodes
+from scheduling import queues
+from scheduling.actions.covering import check_cover
+from scheduling.actions.remedying import advance_incidents
+from scheduling.actions.signalling import read_signals
+from scheduling.tasks import each_alone
+from tenants.locks import try_lock
+
+DUTIES = (
+    enlist_nodes,
+    read_signals,
+    advance_incidents,
+    mend_holds,
+    check_cover,
+)
+
+
+@shared_task(name=queues.TICK_HARDWARE)
+@scopes_disabled()
+def tick_hardware() -> None:
+    with try_lock("the hardware") as held:
+        if held:
+            each_alone(DUTIES)

@@ -1,0 +1,1 @@
+"""Emergencies of power, and nodes that sleep."""

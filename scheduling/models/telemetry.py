@@ -1,0 +1,1 @@
+"""What workloads do with their GPUs."""
