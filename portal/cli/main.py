@@ -12,6 +12,7 @@ COMMANDS = {
     "evaluate": "portal.cli.evaluate",
     "file": "portal.cli.files",
     "gpu": "portal.cli.fleet",
+    "hardware": "portal.cli.hardware",
     "identity": "portal.cli.providers",
     "invoice": "portal.cli.invoices",
     "key": "portal.cli.keys",
