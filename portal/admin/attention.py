@@ -10,6 +10,7 @@ from billing.admin.exports import failing_exports
 from billing.admin.history import ledger_troubles
 from federation.models import Cluster
 from inference.models import Endpoint
+from scheduling.admin.health import open_incidents, shortfalls
 from scheduling.admin.quotas import MEASURES, figure
 from scheduling.models import Commitment, Maintenance, Reservation
 from scheduling.models.reservations import Window, unfinished
@@ -72,6 +73,8 @@ def needing_attention(now: datetime) -> list[Row]:
     kinds = {
         "clusters": _failed_over,
         "commitments": _stranded_commitments,
+        "pools": shortfalls,
+        "incidents": open_incidents,
         "models": _failing_endpoints,
         "bookings": _unconfirmed_bookings,
         "quotas": _full_quotas,

@@ -41,6 +41,8 @@ GROUPS = {
         ("Federation", "monitoring", "federation"),
         ("Clusters", "hub", "admin:federation_cluster_changelist"),
         ("Nodes", "dns", "admin:federation_node_changelist"),
+        ("Incidents", "warning", "admin:scheduling_incident_changelist"),
+        ("Health rules", "health_and_safety", "admin:scheduling_healthrule_changelist"),
         ("GPU models", "memory", "admin:federation_gpumodel_changelist"),
         ("Links", "cable", "admin:federation_link_changelist"),
         ("Volumes", "hard_drive", "admin:federation_volume_changelist"),

@@ -22,6 +22,7 @@ from portal.approvals.rules_api import ApprovalRules
 from portal.notebooks.api import NotebookProfiles, Notebooks
 from scheduling.api.contracts import Contracts, Offboarding
 from scheduling.api.files import FileContent, Files, OwnUnixAccount, UploadPieces, Uploads
+from scheduling.api.health import HealthRules, Incidents
 from scheduling.api.job_templates import JobTemplates
 from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.placement import Weights
@@ -54,6 +55,8 @@ router.register("contracts", Contracts, "contract")
 router.register("deliveries", Deliveries, "delivery")
 router.register("folders", ProjectFolders, "folder")
 router.register("gpu-models", GpuModels, "gpu-model")
+router.register("health-rules", HealthRules, "health-rule")
+router.register("incidents", Incidents, "incident")
 router.register("identities", Identities, "identity")
 router.register("institutions", Institutions, "institution")
 router.register("keys", Keys, "key")

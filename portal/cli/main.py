@@ -13,6 +13,8 @@ COMMANDS = {
     "file": "portal.cli.files",
     "gpu": "portal.cli.fleet",
     "hardware": "portal.cli.hardware",
+    "health-rule": "portal.cli.health",
+    "incident": "portal.cli.health",
     "identity": "portal.cli.providers",
     "invoice": "portal.cli.invoices",
     "key": "portal.cli.keys",

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from federation.actions.holds import release_node
@@ -23,6 +24,7 @@ from tenants.models import ChangeRequest
 
 INCIDENTS_LOCK = "the incidents"
 HEALTH = Actor(rule="health rules")
+MACHINES_BULK = ("machine__sensors", "machine__inventory", "machine__gpus")
 SUBJECTS = {
     Stage.OPEN: "{}",
     Stage.APPROVAL: "Approval needed: {}",
@@ -106,6 +108,12 @@ def withdraw_command(incident: Incident) -> bool:
 def let_go(incident: Incident) -> None:
     end_check(incident)
     release_node(incident.machine, holder_of(incident))
+
+
+def real_incidents() -> QuerySet[Incident]:
+    """Not those whose signal may yet turn out to be a blip."""
+    rows = Incident.objects.exclude(stage=Stage.SUSPECTED)
+    return rows.select_related("machine__cluster", "rule", "operation").defer(*MACHINES_BULK)
 
 
 def _current(actor: Actor, incident: Incident) -> Incident:

@@ -95,9 +95,9 @@ def _facts(incident: Incident, now: datetime) -> Facts:
     return Facts(
         stage=stage,
         remedy=Remedy(incident.remedy),
-        present=incident.present and rule.enabled,
+        present=incident.present,
+        switched_off=not rule.enabled,
         over=course_of(incident).is_over(rule.quiet_seconds, now.timestamp())
-        or not rule.enabled
         or machine.lifecycle == Machine.Lifecycle.RETIRED,
         obstacle=_obstacle(incident) if stage == Stage.OPEN else "",
         taken=taken or machine.lifecycle != Machine.Lifecycle.IN_SERVICE,

@@ -3,6 +3,7 @@
 from scheduling.admin import (
     clusters,
     contracts,
+    health,
     moves,
     quotas,
     reservations,
@@ -15,6 +16,7 @@ from scheduling.admin import (
 __all__ = [
     "clusters",
     "contracts",
+    "health",
     "moves",
     "quotas",
     "reservations",

@@ -38,6 +38,7 @@ class Outcome(StrEnum):
 # In these, its node is out of service.
 OUT = (Stage.DRAINING, Stage.EVACUATING, Stage.APPROVAL, Stage.RECOVERING, Stage.CHECKING, Stage.QUARANTINED)
 DESTRUCTIVE = (Remedy.RESET, Remedy.POWER_CYCLE)
+SWITCHED_OFF = "Its rule has been switched off."
 MOST_REPAIRS = 2  # of one node in a day
 
 
@@ -47,6 +48,7 @@ class Facts:
     remedy: Remedy
     present: bool = True
     over: bool = False  # the signal has stayed away for long enough
+    switched_off: bool = False  # its rule
     obstacle: str = ""  # why the node may not be taken out now
     taken: bool = False  # a person has drained it, or taken it out of service
     drained: bool = False
@@ -67,8 +69,8 @@ class Turn(NamedTuple):
 
 
 def _open(facts: Facts) -> Turn:
-    if facts.over:
-        return Turn(Stage.RESOLVED, "The signal has gone.")
+    if facts.over or facts.switched_off:
+        return Turn(Stage.RESOLVED, "The signal has gone." if facts.over else SWITCHED_OFF)
     if facts.remedy in (Remedy.TELL_OWNER, Remedy.ALERT) or not facts.present:
         return Turn(Stage.OPEN, "The node stays in service.")
     if facts.taken:
@@ -134,6 +136,8 @@ def turn(facts: Facts) -> Turn | None:
         return None
     if facts.taken and not (facts.stage == Stage.APPROVAL and facts.command != Outcome.WAITING):
         return Turn(Stage.OPEN, "A person has taken the node out, so Moorage leaves it alone.")
+    if facts.switched_off and facts.command == Outcome.WAITING:
+        return Turn(Stage.RESOLVED, SWITCHED_OFF)
     if facts.stage == Stage.DRAINING:
         return Turn(Stage.EVACUATING, "Moving its work, or waiting for it to end.") if facts.drained else None
     stages = {Stage.EVACUATING: _evacuating, Stage.APPROVAL: _approval, Stage.RECOVERING: _recovering}

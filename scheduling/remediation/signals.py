@@ -58,7 +58,8 @@ def _of_gpus(signal: Signal, threshold: float, codes: Collection[int], vitals: V
     known = {gpu.index: value for gpu in vitals.gpus if (value := getattr(gpu, name)) is not None}
     bad = {i: v for i, v in known.items() if (v in codes if signal == Signal.GPU_XID else v >= threshold)}
     text = " ".join(f"GPU {index} {words.format(value)}." for index, value in bad.items())
-    return Finding(text, tuple(bad)) if known else None
+    # An exporter leaves the Xid out while there has been none.
+    return Finding(text, tuple(bad)) if known or (signal == Signal.GPU_XID and vitals.gpus) else None
 
 
 def find(signal: Signal, threshold: float, codes: Collection[int], vitals: Vitals) -> Finding | None:

@@ -42,6 +42,7 @@ TONES = {
     ),
     "warning": (
         "undo",
+        *("approval", "evacuating", "recovering", "checking"),
         "suspended",
         "expired",
         "suspect",
@@ -51,7 +52,18 @@ TONES = {
         "draining",
         "drained",
     ),
-    "danger": ("differs", "standing", "lost", "down", "failed", "failing", "unserved", "broken", "lapsed"),
+    "danger": (
+        "quarantined",
+        "differs",
+        "standing",
+        "lost",
+        "down",
+        "failed",
+        "failing",
+        "unserved",
+        "broken",
+        "lapsed",
+    ),
 }
 
 

@@ -57,6 +57,7 @@ from tests.support.money import JANUARY
 from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
 from tests.support.victims.exports import add_failing_schedule
+from tests.support.victims.health import add_incident
 from tests.support.victims.levels import add_level_with_events
 from tests.support.world import FAR_OFF, add_cluster
 
@@ -104,6 +105,7 @@ def grow(world, number):
         )
         grow_inference(world, customer, cluster, workload)
         grow_history(world.staff, customer, cluster, MARKUP)
+        add_incident(cluster, MARKUP)
         add_failing_schedule(customer.tenant, MARKUP)
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)

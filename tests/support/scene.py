@@ -39,6 +39,7 @@ AREAS = [
     import_module(f"tests.support.victims.{area}")
     for area in [
         "exports",
+        "health",
         "history",
         "identity",
         "approvals",
