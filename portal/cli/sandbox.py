@@ -10,9 +10,10 @@ from typing import Any
 import click
 
 from portal.cli.output import json_option, print_fields, print_json, print_table
+from portal.sandbox.bmc.state import FAULTS, Hardware
 from portal.sandbox.errors import SandboxError
 from portal.sandbox.fetcher import FAILED, FETCHING, READY
-from portal.sandbox.fleet import PORT_COUNT
+from portal.sandbox.fleet import GPUS_PER_NODE, PORT_COUNT
 from portal.sandbox.folder import DEFAULT_PORT
 from portal.sandbox.lifecycle import Sandbox
 from portal.sandbox.ports import HOST
@@ -88,7 +89,7 @@ def info(path: Path, as_json: bool) -> None:
 @dir_option
 @json_option
 def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
-    """Stop one PART: web, gateway, workers, hub, oidc, postgres, redis or cluster:NAME."""
+    """Stop one PART: web, gateway, workers, hub, oidc, bmc, postgres, redis or cluster:NAME."""
     with _opened(path) as box:
         box.stop_part(part, kill)
     _show_part(part, False, as_json)
@@ -99,10 +100,42 @@ def stop(part: str, kill: bool, path: Path, as_json: bool) -> None:
 @dir_option
 @json_option
 def start(part: str, path: Path, as_json: bool) -> None:
-    """Start one PART again: web, gateway, workers, hub, oidc, postgres, redis or cluster:NAME."""
+    """Start one PART again: web, gateway, workers, hub, oidc, bmc, postgres, redis or cluster:NAME."""
     with _opened(path) as box:
         box.start_part(part)
     _show_part(part, True, as_json)
+
+
+@sandbox.command()
+@click.argument("node")
+@click.argument("kind", type=click.Choice([*FAULTS, "clear"]), metavar="KIND")
+@click.option("--gpu", type=click.IntRange(0, GPUS_PER_NODE - 1), help="The GPU that has it.")
+@click.option("--code", type=click.IntRange(1, 999), help="The Xid. Default: 79.")
+@dir_option
+@json_option
+def fault(node: str, kind: str, gpu: int | None, code: int | None, path: Path, as_json: bool) -> None:
+    """Give a NODE's emulated hardware a fault, or clear them all.
+
+    A power cycle ends critical, xid, ecc and missing-gpu. Only clear ends persistent, warning, hot,
+    idle and silent.
+    """
+    with _opened(path) as box:
+        box.inject(node, kind, gpu, code)
+        facts = _hardware(box.stack().hardware[node].read())
+    if as_json:
+        print_json({"node": node, **facts})
+    else:
+        click.echo(f"{node} is {_in_words(facts)}")
+
+
+def _hardware(hardware: Hardware) -> dict[str, Any]:
+    kept = {name: getattr(hardware, name) for name in ("cycles", "faults", "cap_watts")}
+    return {"power": "on" if hardware.on else "off", **kept}
+
+
+def _in_words(facts: dict[str, Any]) -> str:
+    faults = [f["kind"] if f["gpu"] is None else f"{f['kind']} on GPU {f['gpu']}" for f in facts["faults"]]
+    return f"{facts['power']}. Its faults: {', '.join(faults) or 'none'}"
 
 
 @contextlib.contextmanager
@@ -140,11 +173,13 @@ def _describe(box: Sandbox) -> dict[str, Any]:
         "gateway_url": f"http://{HOST}:{stack.gateway_port}/v1",
         "hub_url": stack.hub.url if "hub" in stack.extras else None,
         "oidc_url": stack.provider.issuer if "oidc" in stack.extras else None,
+        "bmc_url": stack.bmc.url,
         "staff_token": stack.state.staff_token,
         "password": stack.state.password,
         "logins": [asdict(login) for login in stack.state.logins],
         "unix_user": unix_user(),
         "clusters": {cluster.name: {"slurm_conf": str(cluster.slurm_conf)} for cluster in stack.clusters},
+        "nodes": {name: _hardware(memory.read()) for name, memory in stack.hardware.items()},
         "parts": {name: set(services) <= set(running) for name, services in stack.parts.items()},
         "downloads": asdict(stack.fetcher.progress()),
     }
@@ -167,6 +202,9 @@ def _show(box: Sandbox, as_json: bool) -> None:
     click.echo(DOWNLOADS[facts["downloads"]["state"]].format(facts["downloads"]["detail"]))
     if stopped := [name for name, is_running in facts["parts"].items() if not is_running]:
         click.echo(f"Stopped parts: {', '.join(stopped)}")
+    for name, node in facts["nodes"].items():
+        if node["faults"] or node["power"] == "off":
+            click.echo(f"{name} is {_in_words(node)}")
     click.echo(f"\nSign in with the password {facts['password']}\n")
     print_table(facts["logins"], ["url", "email", "role"])
     click.echo("\nTo use the moorage command as staff, and to get a member's token:\n")

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from portal.sandbox import programs
+from portal.sandbox.bmc.service import SECRET, Bmc
 from portal.sandbox.cluster import Cluster
 from portal.sandbox.files import make_folder, write_file
 from portal.sandbox.ports import HOST
@@ -132,7 +133,8 @@ class Hub(Process):
 class SiteWorker(Process):
     """The only process that is told how to reach its cluster."""
 
-    def __init__(self, root: Path, cluster: Cluster, settings: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, cluster: Cluster, bmc: Bmc, settings: Mapping[str, str]) -> None:
+        self.bmc = bmc
         self.cluster = cluster
         self.secrets = root / "secrets" / cluster.name
         arguments = ["portal.cli", "serve", "site", cluster.name]
@@ -143,4 +145,6 @@ class SiteWorker(Process):
     def launch(self) -> None:
         make_folder(self.secrets, 0o700)
         write_file(self.secrets / f"{self.cluster.name}.json", json.dumps(self.cluster.access), 0o600)
+        logins = make_folder(self.secrets / "bmc", 0o700)
+        write_file(logins / f"{SECRET}.json", json.dumps(self.bmc.login), 0o600)
         super().launch()

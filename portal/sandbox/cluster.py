@@ -1,7 +1,9 @@
 """A Slurm cluster: one controller, and a slurmd for each node."""
 
+import contextlib
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -11,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from portal.sandbox import keeper, ports, processes, programs
+from portal.sandbox.bmc.state import Memory
 from portal.sandbox.files import make_folder
 from portal.sandbox.service import Service
 from portal.sandbox.slurm_conf import ClusterConf, Node, unix_user
@@ -31,35 +34,74 @@ class Controller(Service):
     def is_ready(self) -> bool:
         return super().is_ready() and self.node_states() is not None
 
-    def node_states(self) -> list[str] | None:
+    def node_states(self) -> dict[str, str] | None:
         text = self.answer([programs.find("scontrol"), "--oneliner", "show", "nodes"])
         if text is None:
             return None
-        return [word.removeprefix("State=") for word in text.split() if word.startswith("State=")]
+        return dict(re.findall(r"^NodeName=(\S+) .*? State=(\S+)", text, re.MULTILINE))
 
 
 class Nodes(Service):
-    """Every slurmd of a cluster, under a keeper that also holds on to their jobs."""
+    """The slurmd of each node that has power, under a keeper that also holds on to their jobs."""
 
-    def __init__(self, root: Path, conf: ClusterConf) -> None:
+    def __init__(self, root: Path, conf: ClusterConf, controller: Controller) -> None:
         super().__init__(root, f"slurmd-{conf.name}", conf.node_ports)
         self.conf = conf
+        self.controller = controller
+
+    def memory(self, node: Node) -> Memory:
+        return Memory(self.conf.folder, node.name)
+
+    def powered(self) -> list[Node]:
+        return [node for node in self.conf.nodes if self.memory(node).read().on]
 
     def launch(self) -> None:
-        slurmd = programs.find("slurmd")
-        commands = [
-            [slurmd, "-D", "-N", node.name, "-f", str(self.conf.node_conf(node))] for node in self.conf.nodes
-        ]
-        self.spawn(
-            [sys.executable, "-I", "-S", keeper.__file__, json.dumps(commands)],
-            env=programs.loopback_hostname(),
-        )
+        self.spawn(self._keeping(self.powered()), env=programs.loopback_hostname())
         deadline = time.monotonic() + 10
         while not self.is_running() and super().is_running() and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def is_running(self) -> bool:
-        return len(self._daemons()) >= len(self.conf.nodes)
+        powered = self.powered()
+        return len(self._daemons()) >= len(powered) if powered else self.controller.is_running()
+
+    def is_ready(self) -> bool:
+        port = dict(zip(self.conf.nodes, self.ports, strict=True))
+        return all(ports.accepts(port[node]) for node in self.powered())
+
+    def power_off(self, node: Node) -> bool:
+        """Its slurmd and its jobs die with no word to the controller. Returns whether it had jobs."""
+        with self.memory(node).changed() as hardware:
+            hardware.lose_power()
+        doomed: set[psutil.Process] = set()
+
+        def left() -> set[psutil.Process]:
+            found = processes.matching(on_it)
+            doomed.update(processes.with_descendants(doomed | found | _keepers_of(found)))
+            alive = set(filter(processes.is_alive, doomed))
+            # Stopped first, or a slurmstepd could see its task die, and report it.
+            processes.send(alive, signal.SIGSTOP)
+            return alive
+
+        def on_it(process: psutil.Process) -> bool:
+            if process.name() == "slurmd":
+                return str(self.conf.node_conf(node)) in process.cmdline()
+            return self._serves_a_job(process, node)
+
+        had_jobs = bool(processes.matching(lambda process: self._serves_a_job(process, node)))
+        processes.kill_all(left)
+        return had_jobs
+
+    def power_on(self, node: Node) -> None:
+        """While its cluster is stopped, its slurmd starts with the others."""
+        if self.controller.is_running():
+            # Detached, so that it outlives the emulator. With -b, Slurm hears of a reboot.
+            self.run([*self._keeping([node], "-b"), "--detach"], env=programs.loopback_hostname())
+            port, deadline = self.ports[self.conf.nodes.index(node)], time.monotonic() + 10
+            while not ports.accepts(port) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        with self.memory(node).changed() as hardware:
+            hardware.booted()
 
     def stop(self, kill: bool = False) -> None:
         """Jobs carry on, as they do on a real node whose slurmd has stopped."""
@@ -77,21 +119,38 @@ class Nodes(Service):
     def members(self) -> set[psutil.Process]:
         return super().members() | processes.with_descendants(processes.matching(self._serves_a_job))
 
+    def _keeping(self, nodes: Sequence[Node], *options: str) -> list[str]:
+        slurmd = [programs.find("slurmd"), "-D", *options]
+        commands = [[*slurmd, "-N", node.name, "-f", str(self.conf.node_conf(node))] for node in nodes]
+        return [sys.executable, "-I", "-S", keeper.__file__, json.dumps(commands)]
+
     def _daemons(self) -> set[psutil.Process]:
         return self.marked() & processes.matching(lambda process: process.name() == "slurmd")
 
-    def _serves_a_job(self, process: psutil.Process) -> bool:
+    def _serves_a_job(self, process: psutil.Process, node: Node | None = None) -> bool:
         """Finds a job's processes even when its keeper was killed."""
         folder = self.conf.folder.resolve()
         if process.name() == "slurmstepd":
-            return any(Path(file.path).parent == folder for file in process.open_files())
+            files = (Path(file.path) for file in process.open_files())
+            return any(f == folder / f"slurmd-{node.name}.log" if node else f.parent == folder for f in files)
         environment = process.environ()
+        if node and environment.get("SLURMD_NODENAME") != node.name:
+            return False
         # A person's shell may have this SLURM_CONF too, but only slurmd sets SLURMD_NODENAME.
         return "SLURMD_NODENAME" in environment and environment.get("SLURM_CONF") == str(self.conf.slurm_conf)
 
 
 def _is_keeper(process: psutil.Process) -> bool:
     return keeper.__file__ in process.cmdline()
+
+
+def _keepers_of(children: set[psutil.Process]) -> set[psutil.Process]:
+    found = set()
+    for child in children:
+        with contextlib.suppress(psutil.Error):
+            if (parent := child.parent()) and parent.name() == keeper.OF_ONE_COMMAND:
+                found.add(parent)
+    return found
 
 
 class Cluster:
@@ -119,7 +178,7 @@ class Cluster:
         )
         self.slurm_conf = self.conf.slurm_conf
         self.controller = Controller(root, self.conf)
-        self.nodes = Nodes(root, self.conf)
+        self.nodes = Nodes(root, self.conf, self.controller)
 
     @property
     def access(self) -> dict[str, str | bool]:
@@ -162,4 +221,7 @@ class Cluster:
 
     def _nodes_have_registered(self) -> bool:
         states = self.controller.node_states()
-        return bool(states) and not any("UNKNOWN" in s or "NOT_RESPONDING" in s for s in states or ())
+        if not states:
+            return False
+        ours = [states.get(node.name, "UNKNOWN") for node in self.nodes.powered()]
+        return not any("UNKNOWN" in state or "NOT_RESPONDING" in state for state in ours)

@@ -35,5 +35,5 @@ SITES = (
 SLURMDBDS = tuple(dict.fromkeys(site.slurmdbd for site in SITES))
 GPU_MODELS = tuple(sorted({model for site in SITES for model, _ in site.gpus}))
 
-# The web server, the gateway, PostgreSQL, Redis and MariaDB, Slurm's daemons, the hub and the OIDC provider.
-PORT_COUNT = 5 + len(SLURMDBDS) + sum(1 + len(site.nodes) for site in SITES) + 2
+# The web server, the gateway, PostgreSQL, Redis and MariaDB, Slurm's daemons, the hub, OIDC and the BMCs.
+PORT_COUNT = 5 + len(SLURMDBDS) + sum(1 + len(site.nodes) for site in SITES) + 3

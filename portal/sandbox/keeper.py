@@ -11,18 +11,34 @@ import os
 import signal
 import sys
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+OF_ONE_COMMAND = "node-keeper"
 
 
-def main() -> None:
+def _adopt_orphans() -> None:
     if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
         sys.exit(f"Can't become a subreaper: {os.strerror(ctypes.get_errno())}")
-    for command in json.loads(sys.argv[1]):
-        # Python ignores these two signals, and jobs would inherit that.
-        os.posix_spawn(command[0], command, os.environ, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
+
+
+def _outlive_children() -> None:
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
+
+
+def main() -> None:
+    _adopt_orphans()
+    for command in json.loads(sys.argv[1]):
+        # A fork for each tells one node's processes from another's.
+        if not os.fork():
+            _adopt_orphans()
+            ctypes.CDLL(None).prctl(PR_SET_NAME, OF_ONE_COMMAND.encode(), 0, 0, 0)
+            # Python ignores these two signals, and jobs would inherit that.
+            os.posix_spawn(command[0], command, os.environ, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ])
+            _outlive_children()
+            return
+    if "--detach" not in sys.argv[2:]:
+        _outlive_children()
 
 
 if __name__ == "__main__":

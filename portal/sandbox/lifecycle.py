@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from portal.sandbox import fleet, processes, programs
+from portal.sandbox.bmc.state import OF_A_GPU
 from portal.sandbox.errors import SandboxError
 from portal.sandbox.fetcher import FETCHING
 from portal.sandbox.files import make_folder
@@ -108,6 +109,20 @@ class Sandbox:
             if not stack.running():
                 raise SandboxError("The sandbox is down. Run `moorage sandbox up`.")
             stack.start_part(name)
+
+    def inject(self, node: str, kind: str, gpu: int | None, code: int | None) -> None:
+        nodes = self.stack().hardware
+        if node not in nodes:
+            raise SandboxError(f"The sandbox has no node {node!r}. Its nodes are {', '.join(nodes)}.")
+        if gpu is not None and kind not in OF_A_GPU:
+            raise SandboxError(f"--gpu goes only with {', '.join(OF_A_GPU)}.")
+        if code is not None and kind != "xid":
+            raise SandboxError("--code goes only with xid.")
+        with nodes[node].changed() as hardware:
+            if kind == "clear":
+                hardware.faults = []
+            else:
+                hardware.inject(kind, gpu, code)
 
     def _start(self, stack: Stack, was_up: bool) -> None:
         self.say(f"Starting the sandbox in {self.folder.path}")

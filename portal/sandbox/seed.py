@@ -1,6 +1,6 @@
 """Runs on each start of a sandbox. The first time, it joins the clusters and applies the demonstration site.
 
-It reads {"staff_token", "password", "addresses", "volume"} on standard input, and prints {"logins": [...]}.
+It reads {"staff_token", "password", "addresses", "volume", "bmc"} on standard input, and prints the logins.
 """
 
 import io
@@ -27,6 +27,7 @@ from federation.actions.clusters import join_cluster, update_cluster  # noqa: E4
 from federation.actions.links import link_between, update_link  # noqa: E402
 from federation.actions.volumes import create_volume, update_volume  # noqa: E402
 from federation.models import Cluster, Link, Volume  # noqa: E402
+from portal.sandbox.bmc.seed import seed_hardware  # noqa: E402
 from portal.sandbox.provider_seed import register_sandbox_provider  # noqa: E402
 from portal.sandbox.storage import give_storage_quotas  # noqa: E402
 from portal.sitefile.applying import apply_site  # noqa: E402
@@ -150,6 +151,7 @@ def main() -> None:
         _mount_volume(given["volume"])
         if not User.objects.filter(email=STAFF).exists():
             _first_start(given["staff_token"], given["password"])
+        seed_hardware(given["bmc"])
         register_sandbox_provider(SANDBOX)
         give_storage_quotas(SANDBOX)
         own = Token.objects.filter(user__email=STAFF, name=TOKEN_NAME)

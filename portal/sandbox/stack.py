@@ -11,6 +11,8 @@ from pathlib import Path
 
 from portal.sandbox import application, fleet, ports
 from portal.sandbox.application import Hub, Process, Server, SiteWorker
+from portal.sandbox.bmc.service import Bmc
+from portal.sandbox.bmc.state import Memory
 from portal.sandbox.cluster import Cluster
 from portal.sandbox.errors import SandboxError
 from portal.sandbox.fetcher import Fetcher
@@ -50,7 +52,8 @@ class Stack:
         shared = application.hub_settings(first, state.secret_key)
         self.hub = Hub(root, first, state.port, shared)
         self.provider = Provider(root, first + 1)
-        self.extras: dict[str, Service] = {}  # those of the two whose packages are installed
+        self.bmc = Bmc(root, first + 2, state.secret_key)
+        self.extras: dict[str, Service] = {}  # the hub and the provider, if they are installed
         if find_spec("jupyterhub") and find_spec("jupyterlab"):
             self.extras["hub"] = self.hub
             settings |= shared | {"MOORAGE_NOTEBOOK_COMMAND": application.notebook_command(root)}
@@ -64,7 +67,7 @@ class Stack:
         self.fetcher = Fetcher(root, [cluster.conf for cluster in self.clusters])
         self.workers = [
             *(Process(root, name, ["portal.cli", "serve", name], settings) for name in ("worker", "beat")),
-            *(SiteWorker(root, cluster, settings) for cluster in self.clusters),
+            *(SiteWorker(root, cluster, self.bmc, settings) for cluster in self.clusters),
         ]
 
     @property
@@ -75,6 +78,7 @@ class Stack:
             "gateway": [self.gateway],
             "workers": self.workers,
             **{name: [service] for name, service in self.extras.items()},
+            "bmc": [self.bmc],
             "postgres": [self.postgres],
             "redis": [self.redis],
             **{f"cluster:{cluster.name}": [cluster.controller, cluster.nodes] for cluster in self.clusters},
@@ -84,6 +88,10 @@ class Stack:
     def services(self) -> list[Service]:
         """Each comes before those that it relies on."""
         return [*itertools.chain(*self.parts.values()), *self.slurmdbds.values(), self.mariadb, self.munge]
+
+    @property
+    def hardware(self) -> dict[str, Memory]:
+        return {node.name: one.nodes.memory(node) for one in self.clusters for node in one.conf.nodes}
 
     def running(self) -> list[Service]:
         return [service for service in self.services if service.is_running()]
@@ -110,8 +118,8 @@ class Stack:
     def start(self, say: Say) -> tuple[Login, ...]:
         self.fetcher.write_programs()
         say("Starting PostgreSQL, Redis, MariaDB and Slurm")
-        # The hub and the provider need nothing else, so they load while Slurm's daemons wait for each other.
-        unreliant = [self.redis.start, *(service.start for service in self.extras.values())]
+        # These need nothing else, so they load while Slurm's daemons wait for each other.
+        unreliant = [self.redis.start, self.bmc.start, *(service.start for service in self.extras.values())]
         together([lambda: self._start_slurm(say), lambda: self._start_database(say), *unreliant])
         say("Starting Moorage's web server, gateway and workers")
         together(service.start for service in [self.web, self.gateway, *self.workers])
@@ -131,7 +139,7 @@ class Stack:
 
     def stop(self) -> None:
         own: list[Service] = [self.migrate, self.seed, self.fetcher, self.web, self.gateway, *self.workers]
-        own += [self.hub, self.provider]
+        own += [self.hub, self.provider, self.bmc]
         stages: list[list[Callable[[], None]]] = [
             [service.stop for service in own],
             [self.postgres.stop, self.redis.stop, *(cluster.shut_down for cluster in self.clusters)],
@@ -174,6 +182,7 @@ class Stack:
                 "password": self.state.password,
                 "addresses": {cluster.name: f"{ports.HOST}:{cluster.conf.port}" for cluster in self.clusters},
                 "volume": str(self.clusters[0].state_root),
+                "bmc": self.bmc.url,
             }
         )
         output = self.seed.run(self.seed.command, given, [self.web, *self.workers], stdout=subprocess.PIPE)
