@@ -7,7 +7,8 @@ from fractions import Fraction
 from billing.levels.stretches import record_stretches
 from billing.models.levels import Outage
 from billing.rating.money import rounded
-from federation.models import Cluster, Node
+from federation.actions.holds import working as at_work
+from federation.models import Cluster, Node, NodeHold
 from federation.slurm.records import NodeState
 from scheduling.models import Commitment, Maintenance, Reservation
 from scheduling.models.reservations import unfinished
@@ -36,16 +37,21 @@ def _working_gpus(now: datetime) -> Counter[Place]:
     """Those under announced maintenance count as working. Booked ones serve no contract."""
     clusters = Cluster.objects.in_bulk()
     excused, booked = _set_aside(Maintenance, now), _set_aside(Reservation, now)
+    # Nodes that sleep or wait under a budget are opened when they are needed. In an emergency they aren't.
+    parked = set(Node.objects.filter(at_work()).exclude(state=NodeState.UP).values_list("cluster", "name"))
+    halted = NodeHold.objects.filter(holder=NodeHold.EMERGENCY)
+    parked -= set(halted.values_list("machine__cluster", "machine__name"))
     working: Counter[Place] = Counter()
     for node in Node.objects.filter(cluster__in=clusters, shared=False).exclude(gpu_model=""):
         cluster, key = clusters[node.cluster_id], (node.cluster_id, node.name)
         if key in booked:
             continue
+        state = NodeState.UP if key in parked else node.state
         if key in excused:
             gpus = node.gpus
-        elif cluster.state == Cluster.State.LOST or node.state == NodeState.DOWN:
+        elif cluster.state == Cluster.State.LOST or state == NodeState.DOWN:
             gpus = 0
-        elif node.state == NodeState.DRAINING or cluster.membership != Cluster.Membership.OPEN:
+        elif state == NodeState.DRAINING or cluster.membership != Cluster.Membership.OPEN:
             gpus = len(node.busy)  # it finishes what it has, and takes no more
         else:
             gpus = node.gpus

@@ -1,10 +1,20 @@
+from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from federation.hardware.gpus.fetching import target_of
+from federation.hardware.gpus.values import NoReading
 from federation.hardware.records import GpuReading, Health, Power
 from federation.models.clusters import Cluster
 from federation.models.racks import Rack
+
+
+def validate_metrics_url(url: str) -> None:
+    try:
+        target_of(url)
+    except NoReading as error:
+        raise ValidationError(str(error)) from None
 
 
 class Machine(models.Model):
@@ -44,7 +54,11 @@ class Machine(models.Model):
         "BMC certificate", max_length=95, blank=True, help_text="Its SHA-256. Empty verifies it as usual."
     )
     metrics_url = models.CharField(
-        "GPU metrics", max_length=300, blank=True, help_text="Such as http://NODE:9400/metrics."
+        "GPU metrics",
+        max_length=300,
+        blank=True,
+        validators=[validate_metrics_url],
+        help_text="Such as http://NODE:9400/metrics, or ssh://NODE to run nvidia-smi or rocm-smi.",
     )
 
     # What the BMC last said. While it doesn't answer, these are unknown.
@@ -113,10 +127,15 @@ class NodeHold(models.Model):
     """A reason to keep a machine's node drained in Slurm. It is resumed when the last one goes."""
 
     SLEEP = "sleep"  # powered down while idle, so its GPUs aren't lost
+    BUDGET = "budget"
+    EMERGENCY = "emergency"
+    # These only keep new work off: nothing moves away, and the GPUs can still be sold. The gravest is first.
+    FOR_POWER = (EMERGENCY, BUDGET, SLEEP)
 
     machine = models.ForeignKey(Machine, models.CASCADE, related_name="holds", db_index=False)
     holder = models.CharField(max_length=40)
     reason = models.CharField(max_length=200)
+    drained_at = models.DateTimeField(null=True, blank=True, help_text="For power: when it was seen drained.")
 
     class Meta:
         ordering = ["id"]

@@ -92,6 +92,10 @@ class Slurm:
             raise Unreachable(f"python3: {complaint(reply.errors)}")
         return read_round_trips(reply.output, addresses)
 
+    def run_python(self, source: str, stdin: str, timeout: float) -> Reply:
+        """One of Moorage's own programs, where the cluster's commands run."""
+        return self._shell.run(("python3", "-I", "-S", "-c", source), stdin=stdin, timeout=timeout)
+
     def nodes(self) -> list[Node]:
         command = ("sinfo",) if self.version < (23, 2) else ("scontrol", "--all", "show", "nodes")
         nodes = read_nodes(self._ask(*command, "--json"))
@@ -179,9 +183,10 @@ class Slurm:
             raise Unreachable(f"squeue: {why}")
         return reply.output.strip() == "RUNNING"
 
-    def signal(self, account: str, job: str, signal: str, *, batch: bool) -> None:
-        """To its batch script alone, or else to its steps. It may requeue itself afterwards."""
-        self._run("scontrol", "update", f"JobId={job}", "Requeue=1")
+    def signal(self, account: str, job: str, signal: str, *, batch: bool, may_requeue: bool = True) -> None:
+        """To its batch script alone, or else to its steps. With `may_requeue`, it can requeue itself."""
+        if may_requeue:
+            self._run("scontrol", "update", f"JobId={job}", "Requeue=1")
         reply = self._run("scancel", f"--account={account}", f"--signal={signal}", *["--batch"] * batch, job)
         if reply.status and NO_ANSWER.search(why := complaint(reply.errors)):
             raise Unreachable(f"scancel: {why}")

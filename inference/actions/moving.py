@@ -13,8 +13,8 @@ from django.utils import timezone
 from django_scopes import scopes_disabled
 
 from federation.actions.clusters import find_cluster
+from federation.actions.holds import being_emptied
 from federation.models import Cluster, Node
-from federation.slurm.records import NodeState
 from inference.actions.replicas import UNDRAINED, State
 from inference.actions.settling import require_manager
 from inference.models import Endpoint, Replica
@@ -64,7 +64,7 @@ def _has_a_successor(replica: Replica) -> bool:
 
 
 def _on_what_drains() -> Iterator[tuple[Attempt, Wish]]:
-    nodes = set(Node.objects.filter(state=NodeState.DRAINING).values_list("cluster", "name"))
+    nodes = set(Node.objects.filter(being_emptied()).values_list("cluster", "name"))
     if not (nodes or Cluster.objects.filter(membership__in=Cluster.ON_THE_WAY_OUT).exists()):
         return
     moves = Move.objects.filter(source=OuterRef("pk"))

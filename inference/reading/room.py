@@ -47,7 +47,7 @@ class Room:
                 for pool in self.fleet.pools
                 if pool.online and not pool.closed
                 for node in pool.nodes
-                if node.up
+                if node.on_call
             }
             self._free[tier] = {name: gpus - held[name] for name, gpus in nodes.items()}
         return self._free[tier]

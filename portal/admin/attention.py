@@ -11,6 +11,7 @@ from billing.admin.history import ledger_troubles
 from federation.models import Cluster
 from inference.models import Endpoint
 from scheduling.admin.health import open_incidents, shortfalls
+from scheduling.admin.power import power_troubles
 from scheduling.admin.quotas import MEASURES, figure
 from scheduling.models import Commitment, Maintenance, Reservation
 from scheduling.models.reservations import Window, unfinished
@@ -71,6 +72,7 @@ def _failing_endpoints(now: datetime) -> Iterator[Row]:
 
 def needing_attention(now: datetime) -> list[Row]:
     kinds = {
+        "power troubles": power_troubles,
         "clusters": _failed_over,
         "commitments": _stranded_commitments,
         "pools": shortfalls,

@@ -50,6 +50,11 @@ GROUPS = {
         ("Project folders", "folder_shared", "admin:federation_projectfolder_changelist"),
         ("Login credentials", "login", "admin:federation_logincredential_changelist"),
     ],
+    "Power": [
+        ("Emergencies", "bolt", "admin:scheduling_emergency_changelist"),
+        ("Power signals", "sensors", "admin:scheduling_powersignal_changelist"),
+        ("Sleep", "bedtime", "admin:scheduling_sleeppolicy_changelist"),
+    ],
     "Scheduling": [
         ("Workloads", "play_circle", "admin:scheduling_workload_changelist"),
         ("Moves", "move_up", "admin:scheduling_move_changelist"),
@@ -57,6 +62,8 @@ GROUPS = {
         ("Reservations", "event", "admin:scheduling_reservation_changelist"),
         ("Tiers", "layers", "admin:scheduling_tierpolicy_changelist"),
         ("Placement weights", "tune", "admin:scheduling_placementpolicy_changelist"),
+        ("Idle workloads", "bedtime", "admin:scheduling_idlespell_changelist"),
+        ("Idle policy", "timer", "admin:scheduling_idlepolicy_changelist"),
         ("Notebooks", "menu_book", "admin:scheduling_notebook_changelist"),
         ("Notebook profiles", "tune", "admin:scheduling_notebookprofile_changelist"),
     ],

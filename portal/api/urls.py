@@ -26,7 +26,9 @@ from scheduling.api.health import HealthRules, Incidents
 from scheduling.api.job_templates import JobTemplates
 from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.placement import Weights
+from scheduling.api.power import ClearingSignal, Emergencies, EmergencySignal, SleepSettings
 from scheduling.api.quotas import Quotas, Shares
+from scheduling.api.readings import IdlePolicyView, IdleWorkloads
 from scheduling.api.reservations import Availability, MaintenanceWindows, Reservations
 from scheduling.api.workloads import Workloads
 from tenants.api.identities import Identities
@@ -53,11 +55,13 @@ router.register("calls", Calls, "call")
 router.register("clusters", ClustersWithMembership, "cluster")
 router.register("contracts", Contracts, "contract")
 router.register("deliveries", Deliveries, "delivery")
+router.register("emergencies", Emergencies, "emergency")
 router.register("folders", ProjectFolders, "folder")
 router.register("gpu-models", GpuModels, "gpu-model")
 router.register("health-rules", HealthRules, "health-rule")
 router.register("incidents", Incidents, "incident")
 router.register("identities", Identities, "identity")
+router.register("idle-workloads", IdleWorkloads, "idle-workload")
 router.register("institutions", Institutions, "institution")
 router.register("keys", Keys, "key")
 router.register("links", Links, "link")
@@ -74,6 +78,7 @@ router.register("requests", ChangeRequests, "request")
 router.register("reservations", Reservations, "reservation")
 router.register("services", Services, "service")
 router.register("shares", Shares, "share")
+router.register("sleep", SleepSettings, "sleep")
 router.register("ssh-keys", SshKeys, "ssh-key")
 router.register("tenants", Tenants, "tenant")
 router.register("tokens", Tokens, "token")
@@ -88,11 +93,14 @@ urlpatterns = [
     path("evaluations/", Evaluations.as_view(), name="evaluations"),
     path("files/", Files.as_view(), name="files"),
     path("files/content/", FileContent.as_view(), name="file-content"),
+    path("idle-policy/", IdlePolicyView.as_view(), name="idle-policy"),
     path("job-templates/", JobTemplates.as_view(), name="job-templates"),
     path("logins/", Logins.as_view(), name="logins"),
     path("logins/token/", LoginTokens.as_view(), name="login-token"),
     path("me/", Me.as_view(), name="me"),
     path("placement/", Weights.as_view(), name="placement"),
+    path("power-signal/", EmergencySignal.as_view(), name="power-signal"),
+    path("power-signal/clear/", ClearingSignal.as_view(), name="power-signal-clear"),
     path("projects/<slug:slug>/import/", MemberImport.as_view(), name="project-import"),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("site/", SiteFile.as_view(), name="site"),

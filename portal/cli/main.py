@@ -27,6 +27,7 @@ COMMANDS = {
     "member": "portal.cli.tenants",
     "model": "portal.cli.models",
     "notebook": "portal.cli.notebooks",
+    "power": "portal.cli.power",
     "project": "portal.cli.tenants",
     "provider": "portal.cli.providers",
     "quota": "portal.cli.quotas",

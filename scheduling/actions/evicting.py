@@ -1,5 +1,6 @@
 """Stopping running work so that it can run again later, where Slurm's own preemption wouldn't."""
 
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from django.db import transaction
@@ -7,11 +8,12 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from scheduling.actions import states
-from scheduling.actions.stopping import request_requeue, request_stop
+from scheduling.actions.stopping import give_order, request_eviction, request_requeue, request_stop
 from scheduling.models import Attempt, Workload
 from scheduling.placement.snapshot import LEVEL
+from scheduling.policy.tiers import TierTimes
 from scheduling.reading.caps import Cap, Caps
-from scheduling.reading.terms import commitments_in_force
+from scheduling.reading.terms import commitments_in_force, tier_times
 from scheduling.waits import FOR_QUOTA
 from tenants.access import Actor
 from tenants.actions import audit
@@ -21,21 +23,41 @@ OVER_COMMITMENT = Actor(rule="guaranteed work stays within the commitment")
 CLEARING_QUOTA = Actor(rule="weaker work gives up its quota to guaranteed work")
 
 
+def grace_of(attempt: Attempt, times: Mapping[Tier, TierTimes]) -> int:
+    """Slurm never preempts guaranteed work, so that has at least as long as flexible work."""
+    tier = attempt.workload.counted_tier
+    return max(times[tier].grace_seconds, times[Tier.FLEXIBLE].grace_seconds * (tier == Tier.GUARANTEED))
+
+
+def stop_evicted(rule: Actor, attempt: Attempt, tasks: Sequence[int | None]) -> None:
+    if attempt.workload.restart == Workload.Restart.SLURM:
+        request_requeue(rule, attempt, tasks)
+    else:
+        request_stop(rule, attempt, f"Evict workload {attempt.workload_id}")
+
+
 def evict(rule: Actor, excess: dict[int, int], why: str) -> None:
-    """`excess` has the GPUs to take from each attempt. All but an array give up everything."""
+    """`excess` has the GPUs to take from each attempt. All but an array give up everything.
+
+    Running work gets its warning and its grace time first, as it would if Slurm preempted it.
+    """
+    times = tier_times() if excess else {}
     for attempt in states.locked_attempts(excess) if excess else ():
         workload = attempt.workload
         if attempt.ended_at or attempt.evicted or workload.cancelled_by:
             continue
         states.update(attempt, evicted=why)
         audit.record(rule, "workload.evict", workload, workload.project.tenant)
-        if workload.restart != Workload.Restart.SLURM:
-            request_stop(rule, attempt, f"Evict workload {workload}")
-            continue
         tasks = sorted(int(task) for task, (_, state) in attempt.tasks.items() if state == "running")
         # Of an array, only the last tasks, and only as many as it takes.
         keep = len(tasks) * max(0, attempt.gpus_held - excess[attempt.pk]) // max(attempt.gpus_held, 1)
-        request_requeue(rule, attempt, tasks[keep:] or [None])
+        chosen: Sequence[int | None] = tasks[keep:] if workload.restart == Workload.Restart.SLURM else ()
+        if attempt.state != Attempt.State.RUNNING or attempt.aside or not grace_of(attempt, times):
+            stop_evicted(rule, attempt, chosen or [None])
+            continue
+        if workload.movable == Workload.Movable.HANDOFF and not workload.moving:
+            give_order(rule, attempt, Attempt.Order.LEAVE)
+        request_eviction(rule, attempt, chosen or [None])
 
 
 @transaction.atomic

@@ -16,7 +16,7 @@ from scheduling.actions.stopping import recall
 from scheduling.models import Attempt, Cause, Workload
 from scheduling.placement.cycle import decide
 from scheduling.placement.decision import Decision, Step
-from scheduling.placement.verdicts import verdicts_of, why_waiting
+from scheduling.placement.verdicts import for_power, verdicts_of, why_waiting
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.queue import Queue, may_be_recalled
 from scheduling.signals import workloads_changed
@@ -77,6 +77,10 @@ def _reason(queue: Queue, decision: Decision) -> str | None:
         return (
             f"{cluster} is lost, and it can't start elsewhere yet. {why_waiting(decision, queue.fleet.pools)}"
         )
+    if attempt and queue.fleet.parked and not decision.chosen:
+        pools = tuple(pool for route in decision.routes for pool, _ in route.options)
+        if for_power(decision.job.need, pools):
+            return why_waiting(decision, queue.fleet.pools)
     if attempt and not (attempt.reason in (FOR_QUOTA, FOR_TIER) and decision.routes):
         return None
     if attempt and decision.chosen:

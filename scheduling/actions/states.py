@@ -130,7 +130,8 @@ def _true_ending(attempt: Attempt, cause: str, reason: str) -> tuple[str, str]:
     """To Slurm, an eviction is a cancellation, and the end of a reservation is a time limit."""
     if attempt.aside == Attempt.Aside.OUTGOING and cause != Cause.CLUSTER_LOST:
         return Cause.MOVED, MOVED_ON
-    if cause == Cause.CANCELLED and attempt.evicted and not attempt.workload.cancelled_by:
+    stopped = cause == Cause.CANCELLED or (cause == Cause.PREEMPTED and attempt.warned)
+    if stopped and attempt.evicted and not attempt.workload.cancelled_by:
         return Cause.PREEMPTED, attempt.evicted
     over = Reservation.objects.filter(pk=attempt.reservation, ends__lte=timezone.now())
     if cause == Cause.TIME_LIMIT and attempt.borrowing and over.exists():

@@ -43,6 +43,11 @@ def request_requeue(rule: Actor, attempt: Attempt, tasks: Sequence[int | None]) 
     _request(rule, ChangeRequest.Kind.REQUEUE, attempt, f"Requeue workload {attempt.workload_id}", jobs)
 
 
+def request_eviction(rule: Actor, attempt: Attempt, tasks: Sequence[int | None]) -> None:
+    jobs = [attempt.job_name(task) for task in tasks]
+    _request(rule, ChangeRequest.Kind.EVICT, attempt, f"Evict workload {attempt.workload_id}", jobs)
+
+
 def request_stop(actor: Actor, attempt: Attempt, reason: str) -> None:
     _request(actor, ChangeRequest.Kind.STOP, attempt, reason)
 

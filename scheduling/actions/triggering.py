@@ -10,8 +10,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from federation.actions.holds import being_emptied
 from federation.models import Cluster, Node
-from federation.slurm.records import NodeState
 from scheduling.actions import states
 from scheduling.actions.moving import begin_move
 from scheduling.actions.stopping import give_order
@@ -87,7 +87,7 @@ def _candidate(attempt: Attempt) -> weighing.Candidate:
 def leave_what_drains() -> None:
     """Only a move that failed makes it wait for the cool-down. Work that is about to end stays."""
     now, tries = timezone.now(), 0
-    nodes = set(Node.objects.filter(state=NodeState.DRAINING).values_list("cluster", "name"))
+    nodes = set(Node.objects.filter(being_emptied()).values_list("cluster", "name"))
     if not (nodes or Cluster.objects.filter(membership__in=Cluster.ON_THE_WAY_OUT).exists()):
         return
     # Each turn takes up where the last left off, so that those which can't leave don't hide the rest.

@@ -74,6 +74,11 @@ class Attempt(models.Model):
     interrupted = models.JSONField(
         default=list, help_text="Job id and start of each run that exited on being preempted."
     )
+    warned = models.JSONField(
+        default=list,
+        db_default=[],
+        help_text="Job id and start of each run that was warned of its eviction, and when.",
+    )
     directory = models.TextField(blank=True)
     stdout = models.TextField(blank=True)
     stderr = models.TextField(blank=True)

@@ -107,6 +107,8 @@ class _Cycle:
         spot, left = offer.spot, job.tasks
         self.stuck.clear()
         while left and spot and not self.tally.blocker(offer.route.charges, level):
+            if left < job.tasks:
+                decision.further += (spot,)
             room.take(offer.fit, spot, level, ends)
             self.tally.charge(offer.route.charges, level)
             left -= 1

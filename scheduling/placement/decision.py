@@ -36,6 +36,7 @@ class Decision:
     offers: Sequence[Offer] = ()  # the chosen one, and those that it beat
     blockers: Sequence[Limit | None] = ()  # for each route, the limit that has no room for it
     starts: float | None = None  # an estimate
+    further: tuple[Spot, ...] = ()  # of an array, where its tasks after the first can start
 
     @property
     def nodes(self) -> list[str]:

@@ -61,7 +61,7 @@ class Forecast:
         for node in pool.nodes if pool.online and not pool.closed else ():
             closed = (w.ends for w in pool.windows if w.starts <= self._now and node.name in w.nodes)
             slots = node.gpus or max(1, node.cpus // CPUS_A_SLOT)
-            timeline += [max(self._now, pool.opens, *closed)] * (slots if node.up else 0)
+            timeline += [max(self._now, pool.opens, *closed)] * (slots if node.on_call else 0)
         return sorted(timeline)
 
     def _of(self, limit: Limit) -> Timeline:

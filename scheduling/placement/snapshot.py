@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from federation.catalogue import Card
@@ -24,6 +25,14 @@ class Place(NamedTuple):
         return f"{self.cluster}/{self.gpu_model}"
 
 
+class Parked(StrEnum):
+    """Why a node that works takes nothing new."""
+
+    EMERGENCY = "emergency"
+    BUDGET = "budget"
+    ASLEEP = "sleep"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeView:
     name: str
@@ -33,6 +42,12 @@ class NodeView:
     features: frozenset[str] = frozenset()
     switch: str = ""
     up: bool = True
+    parked: Parked | None = None
+
+    @property
+    def on_call(self) -> bool:
+        """It is up, or will be woken for work that needs it."""
+        return self.up or self.parked == Parked.ASLEEP
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,14 @@ from scheduling.placement.decision import Decision, Offer, Step
 from scheduling.placement.fit import fit
 from scheduling.placement.routes import Route, beyond, charges_of, is_candidate
 from scheduling.placement.score import Terms
-from scheduling.placement.snapshot import Limit, Need, Owner, Pool
+from scheduling.placement.snapshot import Limit, Need, Owner, Parked, Pool
 
 MOST_NAMED = 3
+PARKED = {
+    Parked.ASLEEP: "for nodes to wake",
+    Parked.BUDGET: "for room under a power budget",
+    Parked.EMERGENCY: "for a power emergency to end",
+}
 
 
 class Verdict(NamedTuple):
@@ -70,13 +75,33 @@ def why_never(need: Need, owner: Owner, pools: Sequence[Pool]) -> str:
 
 
 @lru_cache(maxsize=64)
+def for_power(need: Need, pools: tuple[Pool, ...]) -> str:
+    """What it waits for, where the nodes that it could use are parked. The soonest to end comes first."""
+    kinds: dict[Parked, dict[str, None]] = {}
+    for pool in pools:
+        if any(node.parked for node in pool.nodes) and not _away(pool):
+            for kind in filter(None, {pool.nodes[node].parked for node in fit(need, pool).nodes}):
+                kinds.setdefault(kind, {})[pool.place.cluster] = None
+    return next(
+        (f"{words} on {_either(list(kinds[kind]))}" for kind, words in PARKED.items() if kind in kinds), ""
+    )
+
+
+@lru_cache(maxsize=64)
 def _for_room(need: Need, pools: tuple[Pool, ...]) -> str:
     clusters = list(dict.fromkeys(pool.place.cluster for pool in pools if not _away(pool)))
     if not clusters:
         return _sentence(_away(pools[0]))
     gpus = need.shape.gpus
     what = f"{gpus} {need.gpu_model} GPU{'s' * (gpus > 1)}".replace("  ", " ") if gpus else "CPUs and memory"
-    return f"Waiting for {what} to come free on {_either(clusters)}."
+    free = f"for {what} to come free on {_either(clusters)}"
+    if not (power := for_power(need, pools)):
+        return f"Waiting {free}."
+    fits = [(pool, fit(need, pool)) for pool in pools if not _away(pool)]
+    enough = any(
+        sum(pool.nodes[node].up for node in found.nodes) >= len(found.pieces) for pool, found in fits
+    )
+    return f"Waiting {power}, or {free}." if enough else f"Waiting {power}."
 
 
 def why_waiting(decision: Decision, pools: Sequence[Pool]) -> str:

@@ -70,7 +70,7 @@ class Diary:
         nodes, left = [], self.unsold(pool, starts, ends)
         for node in reversed(self.sellable(pool)):
             free = node.name not in closed and self._taken[pool.place.cluster, node.name] <= first
-            if node.up and free and node.gpus <= left:
+            if (node.up or node.parked) and free and node.gpus <= left:
                 nodes.append(node)
                 left -= node.gpus
         return nodes

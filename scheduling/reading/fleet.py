@@ -4,22 +4,35 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from django.contrib.postgres.aggregates import ArrayAgg
 from django_scopes import scopes_disabled
 
+from federation.actions.holds import POWER_MARK
 from federation.catalogue import Card
-from federation.models import Cluster, GpuModel, Link, Node, Volume
+from federation.models import Cluster, GpuModel, Link, Node, NodeHold, Volume
 from federation.slurm.records import NodeState
 from scheduling.models import ClusterPolicy, Maintenance, Occupancy, Reservation
 from scheduling.models.reservations import unfinished
 from scheduling.placement.fit import is_of_model
-from scheduling.placement.snapshot import LEVEL, Distance, Holding, NodeView, Place, Pool, Window
+from scheduling.placement.snapshot import LEVEL, Distance, Holding, NodeView, Parked, Place, Pool, Window
 from scheduling.policy.weights import weights_of
 from scheduling.reading.terms import tier_times
 from tenants.tiers import Tier
 
-NODE_COLUMNS = ("cluster", "gpu_model", "name", "gpus", "cpus", "memory_mb", "features", "switch", "state")
+NODE_COLUMNS = (
+    "cluster",
+    "gpu_model",
+    "name",
+    "gpus",
+    "cpus",
+    "memory_mb",
+    "features",
+    "switch",
+    "state",
+    "reason",
+)
 
 
 @dataclass(frozen=True)
@@ -70,14 +83,37 @@ class Fleet:
         return {pk: sorted(windows[pk], key=lambda window: window.starts) for pk in self.names}
 
     @cached_property
+    def _nodes(self) -> list[tuple[Any, ...]]:
+        return list(Node.objects.values_list(*NODE_COLUMNS))
+
+    @cached_property
+    def parked(self) -> dict[tuple[int, str], Parked]:
+        """The nodes that only power keeps work off. A fleet that has none pays no query for it."""
+        marked = {(row[0], row[2]) for row in self._nodes if row[-1].startswith(POWER_MARK)}
+        holders = defaultdict(set)
+        for cluster, name, holder in (
+            NodeHold.objects.values_list("machine__cluster", "machine__name", "holder") if marked else ()
+        ):
+            holders[cluster, name].add(holder)
+        return {
+            key: Parked(min(holders[key], key=NodeHold.FOR_POWER.index))
+            for key in marked
+            if holders[key] and holders[key].issubset(NodeHold.FOR_POWER)
+        }
+
+    @cached_property
     def pools(self) -> tuple[Pool, ...]:
         nodes: dict[int, dict[str, list[NodeView]]] = defaultdict(lambda: defaultdict(list))
-        for cluster, model, name, gpus, cpus, memory, features, switch, state in Node.objects.values_list(
-            *NODE_COLUMNS
-        ):
+        parked = self.parked
+        for cluster, model, name, gpus, cpus, memory, features, switch, state, _ in self._nodes:
             size = {"gpus": gpus, "cpus": cpus, "memory_mb": memory}
             view = NodeView(
-                name=name, features=frozenset(features), switch=switch, up=state == NodeState.UP, **size
+                name=name,
+                features=frozenset(features),
+                switch=switch,
+                up=state == NodeState.UP,
+                parked=parked.get((cluster, name)) if parked else None,
+                **size,
             )
             nodes[cluster][model].append(view)
         pools = {

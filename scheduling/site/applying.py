@@ -16,6 +16,7 @@ from scheduling.site.halting import requeue_jobs, stop_jobs
 from scheduling.site.ordering import write_orders
 from scheduling.site.reconciling import check_policy, write_policy
 from scheduling.site.sending import submit_jobs
+from scheduling.site.warning import evict_jobs
 from tenants.actions.requests import begin_requests, due_requests, postpone_requests
 from tenants.locks import try_lock
 from tenants.models import ChangeRequest
@@ -29,9 +30,9 @@ APPLIERS: Mapping[str, Callable[[Cluster, Slurm, Sequence[ChangeRequest]], None]
     Kind.SUBMIT: submit_jobs,
     Kind.STOP: stop_jobs,
     Kind.REQUEUE: requeue_jobs,
+    Kind.EVICT: evict_jobs,
     Kind.ORDER: write_orders,
     Kind.NODES: write_holds,
-    Kind.BMC: command_bmcs,
     Kind.RECALL: partial(stop_jobs, only_waiting=True),
 }
 
@@ -63,6 +64,9 @@ def _drain(cluster: Cluster, kind: str) -> None:
 
 
 def apply_requests(cluster: Cluster, kind: str) -> None:
+    if kind == Kind.BMC:
+        command_bmcs(cluster)
+        return
     # Look again after unlocking: whoever was woken meanwhile found the lock taken, and left.
     while cluster.online and due_requests(cluster.name, [kind]).exists():
         with try_lock(_lane(cluster, kind)) as held:

@@ -23,7 +23,7 @@ LATE_SAVES = timedelta(minutes=30)
 INTERRUPTION = Actor(rule="a preempted job runs again, even if it exited during its grace time")
 
 
-def _mark(job: Job) -> list[int]:
+def mark_of(job: Job) -> list[int]:
     """Tells one run from another of the same job."""
     return [job.id, int(job.started.timestamp()) if job.started else 0]
 
@@ -40,10 +40,20 @@ def _heard_the_warning(slurm: Slurm, attempt: Attempt, job: Job) -> bool:
         return True  # running it again is the lesser harm than calling half of it a success
 
 
-def _requeues(attempt: Attempt) -> bool:
-    """A job that was sent straight to Slurm is left as Slurm leaves it."""
+def _was_evicted(attempt: Attempt, job: Job) -> bool:
+    return any(warned[:2] == mark_of(job) for warned in attempt.warned)
+
+
+def _left_when_warned(slurm: Slurm, attempt: Attempt, job: Job) -> bool:
+    if job.state not in (JobState.FAILED, JobState.COMPLETED):
+        return False
+    return job.state == JobState.FAILED or _heard_the_warning(slurm, attempt, job)
+
+
+def _requeues(attempt: Attempt, job: Job) -> bool:
+    """A job that was sent straight to Slurm is left as Slurm leaves it, unless Moorage evicted it."""
     workload = attempt.workload
-    ours = workload.origin == Workload.Origin.MOORAGE
+    ours = workload.origin == Workload.Origin.MOORAGE or _was_evicted(attempt, job)
     return ours and workload.restart == Workload.Restart.SLURM and not workload.cancelled_by
 
 
@@ -52,23 +62,23 @@ def note_interruptions(slurm: Slurm, attempt: Attempt, jobs: Sequence[Job]) -> N
     interrupted = [
         job
         for job in jobs
-        if job.preempted and job.state in (JobState.FAILED, JobState.COMPLETED)
-        if _mark(job) not in attempt.interrupted
-        if job.state == JobState.FAILED or _heard_the_warning(slurm, attempt, job)
+        if job.preempted or _was_evicted(attempt, job)
+        if mark_of(job) not in attempt.interrupted
+        if _left_when_warned(slurm, attempt, job)
     ]
     if not interrupted:
         return
     with transaction.atomic():
-        states.update(attempt, interrupted=[*attempt.interrupted, *map(_mark, interrupted)])
-        if _requeues(attempt):
-            request_requeue(INTERRUPTION, attempt, [job.array_task for job in interrupted])
+        states.update(attempt, interrupted=[*attempt.interrupted, *map(mark_of, interrupted)])
+        if tasks := [job.array_task for job in interrupted if _requeues(attempt, job)]:
+            request_requeue(INTERRUPTION, attempt, tasks)
 
 
 def as_listed(attempt: Attempt, job: Job) -> Job:
     """What one of the controller's records amounts to."""
-    if not job.state.ended or _mark(job) not in attempt.interrupted:
+    if not job.state.ended or mark_of(job) not in attempt.interrupted:
         return job
-    if _requeues(attempt):
+    if _requeues(attempt, job):
         return replace(job, state=JobState.PENDING, reason="Requeueing")
     return replace(job, state=JobState.PREEMPTED)
 
@@ -90,8 +100,10 @@ def _saved_late(slurm: Slurm, attempt: Attempt, run: Job) -> bool:
 
 def as_accounted(slurm: Slurm, attempt: Attempt, run: Job) -> Job:
     """What one of accounting's records amounts to."""
-    if run.state.ended and _mark(run) in attempt.interrupted:
+    if run.state.ended and mark_of(run) in attempt.interrupted:
         return replace(run, state=JobState.PREEMPTED)
+    if _was_evicted(attempt, run) and _left_when_warned(slurm, attempt, run):
+        return replace(run, state=JobState.PREEMPTED)  # the controller forgot it before anyone looked
     if _saved_late(slurm, attempt, run):
         states.update(attempt, evicted="It saved and exited after its move had been given up.")
         return replace(run, state=JobState.CANCELLED)

@@ -1,5 +1,6 @@
 """Applying requests to drain and resume nodes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from federation.actions.discovery import record_nodes
@@ -9,17 +10,25 @@ from federation.slurm.driver import Slurm
 from tenants.actions.requests import finish_request
 from tenants.models import ChangeRequest
 
+NODES_A_CALL = 200
+
 
 def write_holds(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     """By what Slurm says now, so that a node which a person has only just drained is left alone."""
     wanted, changes = wanted_reasons(cluster), []
+    by_reason = defaultdict(list)
     for node in slurm.nodes():
-        if reason := change_for(node.state, node.reason, wanted.get(node.name, "")):
-            slurm.drain(node.name, reason)
-            changes.append(f"drain {node.name}")
-        elif reason is not None:
-            slurm.resume(node.name)
-            changes.append(f"resume {node.name}")
+        if (reason := change_for(node.state, node.reason, wanted.get(node.name, ""))) is not None:
+            by_reason[reason].append(node.name)
+    # Drains come first, and many in a call: in an emergency, every second lets more work start.
+    resumed = by_reason.pop("", [])
+    for reason, names in by_reason.items():
+        for first in range(0, len(names), NODES_A_CALL):
+            slurm.drain(",".join(names[first : first + NODES_A_CALL]), reason)
+        changes += [f"drain {name}" for name in names]
+    for name in resumed:
+        slurm.resume(name)
+        changes.append(f"resume {name}")
     record_nodes(cluster, slurm.nodes())
     for request in batch:
         request.changes = changes

@@ -11,7 +11,7 @@ from tenants.actions.requests import finish_request, postpone_requests
 from tenants.models import ChangeRequest
 
 
-def _open_attempts(cluster: Cluster, batch: Sequence[ChangeRequest]) -> dict[ChangeRequest, Attempt]:
+def open_attempts(cluster: Cluster, batch: Sequence[ChangeRequest]) -> dict[ChangeRequest, Attempt]:
     """Those that Slurm has a job for. The other requests are answered here."""
     wanted = Attempt.objects.filter(cluster=cluster).select_related("workload__project__tenant")
     attempts = wanted.in_bulk([int(request.subject) for request in batch])
@@ -31,7 +31,7 @@ def stop_jobs(
     cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest], *, only_waiting: bool = False
 ) -> None:
     by_account: dict[str, dict[ChangeRequest, str]] = defaultdict(dict)
-    for request, attempt in _open_attempts(cluster, batch).items():
+    for request, attempt in open_attempts(cluster, batch).items():
         by_account[attempt.workload.project.slurm_account][request] = attempt.job_name(None)
     for account, jobs in by_account.items():
         slurm.cancel(account, set(jobs.values()), only_waiting=only_waiting)
@@ -40,7 +40,7 @@ def stop_jobs(
 
 
 def requeue_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
-    for request, attempt in _open_attempts(cluster, batch).items():
+    for request, attempt in open_attempts(cluster, batch).items():
         workload = attempt.workload
         if workload.cancelled_by or attempt.ended_at:
             finish_request(request, "The job is being cancelled")

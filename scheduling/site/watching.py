@@ -22,6 +22,7 @@ from scheduling.actions import states
 from scheduling.actions.failover import FAILOVER
 from scheduling.actions.stopping import request_stop
 from scheduling.models import Attempt, Cause
+from scheduling.reading.power import note_listing
 from scheduling.site.diagnosing import as_accounted, as_listed, note_interruptions
 from scheduling.site.matching import attempts_by_id, match_jobs
 from scheduling.site.metering import meter_cluster, record_runs
@@ -126,10 +127,12 @@ def _look(cluster: Cluster) -> None:
     # Read first: a job that is submitted while we ask isn't missing from the answer.
     sent = Attempt.objects.filter(cluster=cluster, ended_at=None, slurm_job_id__isnull=False)
     expected = set(sent.values_list("pk", flat=True))
+    asked_at = timezone.now()
     listing = slurm.jobs()
     record_answer(cluster)
     _follow(cluster, slurm, expected, listing)
     record_busy_gpus(cluster, listing)
+    note_listing(cluster, asked_at)
     if due("meter", cluster, settings.METER_SECONDS):
         try:
             meter_cluster(cluster, slurm, {job.id for job in listing if job.state.holds_resources})

@@ -16,6 +16,7 @@ class ChangeRequest(models.Model):
         SUBMIT = "submit", "Submit a job"
         STOP = "stop", "Stop a job"
         REQUEUE = "requeue", "Requeue a job"
+        EVICT = "evict", "Warn a job, and stop it after its grace time"
         RECALL = "recall", "Recall a waiting job"
         ORDER = "order", "Give a movable job an order"
         NODES = "nodes", "Drain or resume nodes"

@@ -59,6 +59,7 @@ from tests.support.rows import lose
 from tests.support.victims.exports import add_failing_schedule
 from tests.support.victims.health import add_incident
 from tests.support.victims.levels import add_level_with_events
+from tests.support.victims.power import add_power
 from tests.support.world import FAR_OFF, add_cluster
 
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
@@ -110,6 +111,7 @@ def grow(world, number):
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)
         grow_invoices(world, customer)
+        add_power(world.staff, cluster, MARKUP)
         ended = {"phase": "failed", "ended_at": now, "reason": MARKUP, "why": MARKUP, "asked_by": MARKUP}
         source = workload.attempts.get()
         Move.objects.create(workload=workload, source=source, to=cluster, method="handoff", **ended)

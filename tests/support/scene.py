@@ -50,6 +50,7 @@ AREAS = [
         "levels",
         "invoices",
         "moves",
+        "power",
     ]
 ]
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")

@@ -1,0 +1,1 @@
+"""Deciding about power: budgets, emergencies and sleep. It imports no Django."""
