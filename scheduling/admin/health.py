@@ -141,7 +141,7 @@ class IncidentAdmin(LongListAdmin):
         label="Approve",
         icon="check",
         question="Approve the command to {0.machine}?",
-        effect="Its node is drained and empty. Afterwards it is checked, and returns to service if it passes.",
+        effect="Its node is drained and empty. Then it is checked, and returns to service if it passes.",
         offered=_awaits_approval,
         lines=lambda incident: [str(incident.operation)] if incident.operation else [],
     )
