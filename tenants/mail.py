@@ -1,6 +1,7 @@
 """Every message wears its tenant's brand, or the operator's name, and asks no server for an image."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from email.mime.image import MIMEImage
 from email.utils import formataddr, parseaddr
 
@@ -11,6 +12,12 @@ from django_scopes import scope
 
 from tenants.colors import OPERATOR_COLOR, text_on
 from tenants.models import Brand, Tenant
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    png: bytes
+    description: str
 
 
 def _brand_of(tenant: Tenant | None) -> Brand:
@@ -25,7 +32,13 @@ def _one_line(text: str) -> str:
 
 
 def branded(
-    tenant: Tenant | None, to: Sequence[str], subject: str, body: str, link: str = "", button: str = ""
+    tenant: Tenant | None,
+    to: Sequence[str],
+    subject: str,
+    body: str,
+    link: str = "",
+    button: str = "",
+    picture: Picture | None = None,
 ) -> EmailMultiAlternatives:
     """Several recipients don't see one another."""
     brand, name = _brand_of(tenant), _one_line(tenant.name if tenant else settings.OPERATOR_NAME)
@@ -36,6 +49,7 @@ def branded(
         "body": body.strip(),
         "link": link,
         "button": button,
+        "picture": picture,
     }
     message = EmailMultiAlternatives(
         _one_line(f"[{name}] {subject}"),
@@ -46,10 +60,11 @@ def branded(
         reply_to=[brand.support_email] if brand.support_email else (),
     )
     message.attach_alternative(render_to_string("mail/letter.html", context), "text/html")
-    if brand.logo:
-        logo = MIMEImage(bytes(brand.logo), "png")
-        logo.add_header("Content-ID", "<logo>")
-        logo.add_header("Content-Disposition", "inline", filename="logo.png")
-        message.mixed_subtype = "related"  # type: ignore[attr-defined]
-        message.attach(logo)
+    for label, png in (("logo", brand.logo), ("picture", picture and picture.png)):
+        if png:
+            image = MIMEImage(bytes(png), "png")
+            image.add_header("Content-ID", f"<{label}>")
+            image.add_header("Content-Disposition", "inline", filename=f"{label}.png")
+            message.mixed_subtype = "related"  # type: ignore[attr-defined]
+            message.attach(image)
     return message

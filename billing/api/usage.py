@@ -25,6 +25,7 @@ class UsageQuery(Input):
     format = serializers.ChoiceField(Format.values, default=Format.JSON.value)
     dialect = serializers.ChoiceField(Dialect.values, default=Dialect.PLAIN.value, help_text="Of CSV.")
     group_by = serializers.CharField(required=False, help_text=f"With commas between: {', '.join(GROUPS)}.")
+    energy = serializers.BooleanField(default=False, help_text="GPU energy, in place of the other meters.")
 
     def get_fields(self) -> dict[str, Any]:
         return {"from": Moment(), **super().get_fields()}
@@ -110,6 +111,7 @@ class UsageExport(Door):
             query.get("project", ""),
             query.get("institution", ""),
             read_groups(request.query_params.getlist("group_by")),
+            query["energy"],
         )
         return ExportResponse(
             export(self.actor, selection, Format(query["format"]), Dialect(query["dialect"]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from django.db.models import Q
 from django.utils import timezone
 
 from billing.exports.focus import focus_columns, focus_rows
@@ -13,7 +14,7 @@ from billing.exports.selection import Selection
 from tenants.access import Actor
 from tenants.errors import Refused
 from tenants.ledger import check_period, visible_usage
-from tenants.models import Tenant
+from tenants.models import Meter, Tenant
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,11 @@ def export(actor: Actor, selection: Selection, file_format: Format, dialect: Dia
     if not (file_format.is_focus or selection.group_by):
         filters = {name: getattr(selection, name) for name in ("tenant", "project", "institution")}
         ledger = visible_usage(actor).filter(**{name: value for name, value in filters.items() if value})
+        energy = Q(meter=Meter.GPU_WATT_HOURS)
+        ledger = ledger.filter(energy if selection.energy else ~energy)
         return Export(file_format, runs_written(ledger, start, end, file_format, dialect))
+    if selection.energy:
+        raise Refused("Energy has no cost, so it can't be grouped or written as FOCUS.", "energy")
     visible = actor.tenants().order_by("slug")
     tenants = list(visible.filter(pk=selection.tenant.pk) if selection.tenant else visible)
     if file_format.is_focus:

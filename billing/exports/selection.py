@@ -27,6 +27,7 @@ class Selection:
     project: str = ""
     institution: str = ""
     group_by: tuple[str, ...] = ()
+    energy: bool = False  # in place of the other meters
 
     @property
     def split_by(self) -> tuple[str, ...]:

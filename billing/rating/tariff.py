@@ -113,8 +113,8 @@ class Tariff:
                     yield self._charge([agreement], rule, name, seconds / self.month.seconds, Unit.MONTH)
 
     def charge(self, use: Use, metered: Fraction) -> Charge | None:
-        """None before the tenant's first contract, when nothing is owed."""
-        if not self.payers:
+        """None when nothing is owed: before the tenant's first contract, and for energy."""
+        if not self.payers or use.meter == "gpu_watt_hours":
             return None
         return self._charge(self.payers, *self._terms_of(use, metered), use, metered)
 

@@ -23,7 +23,7 @@ LATE_ROWS = """
     FROM tenants_usagerow u
     JOIN unnest(%s::bigint[], %s::bigint[], %s::timestamptz[]) AS seen(tenant, through, until)
         ON u.tenant_id = seen.tenant AND u.id > seen.through AND u.start < seen.until
-    WHERE u.id > %s AND u.start < %s
+    WHERE u.id > %s AND u.start < %s AND u.meter <> 'gpu_watt_hours'
     GROUP BY 1
 """
 COPIED = (

@@ -11,6 +11,7 @@ from billing.rating.charges import Metered, Use
 from billing.rating.periods import Period
 
 # One pass, however many tenants and windows. Only a row that crosses a window's end needs arithmetic.
+# Energy has no price, so nothing that is rated, capped or grouped ever sees it.
 SUMS = """
     SELECT w.n, u.meter, u.project, u.tier, u.gpu_model, u.model, u.reservation <> '', u.dedicated{also},
         sum(CASE WHEN u.start >= w.since AND u."end" <= w.until THEN u.quantity
@@ -21,7 +22,7 @@ SUMS = """
         WITH ORDINALITY AS w(tenant, since, until, n)
         ON u.tenant_id = w.tenant AND u.start < w.until AND (u."end" > w.since OR u.start >= w.since)
     WHERE u."end" >= %(since)s AND u.start < %(until)s AND u.id <= %(through)s
-        AND u.tenant_id = ANY(%(wanted)s::bigint[]){only}
+        AND u.tenant_id = ANY(%(wanted)s::bigint[]) AND u.meter <> 'gpu_watt_hours'{only}
     GROUP BY {grouped}
 """
 EVERYTHING = 2**63 - 1

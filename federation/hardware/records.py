@@ -20,7 +20,7 @@ class Power(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GpuReading:
-    index: int  # as Slurm counts a node's GPUs
+    index: int  # of the card. Under MIG, Slurm's are of slices: see `gpus.tying`
     uuid: str = ""
     model: str = ""
     utilisation: float | None = None  # percent
@@ -32,3 +32,4 @@ class GpuReading:
     ecc_uncorrected: int | None = None
     xid: int | None = None  # the latest; 0 is none
     mig: tuple[str, ...] | None = None  # its slices' profiles; empty when MIG is off
+    emulated: bool = False

@@ -2,7 +2,15 @@
 
 import click
 
+from portal.cli.idle import idle, idle_policy
+from portal.cli.probe import probe
+
 
 @click.group()
 def hardware() -> None:
     """Machines, racks and their BMCs."""
+
+
+hardware.add_command(idle)
+hardware.add_command(idle_policy)
+hardware.add_command(probe)

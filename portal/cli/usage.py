@@ -55,6 +55,7 @@ def _save(pieces: Iterable[bytes], path: Path) -> int:
     type=click.Choice(["plain", "excel", "excel-semicolon"]),
     help="Of CSV. It is plain, except that --format csv with --output is for Excel.",
 )
+@click.option("--energy", is_flag=True, default=None, help="GPU energy, in place of the other meters.")
 @click.option(
     "--output",
     type=click.Path(dir_okay=False, readable=False, allow_dash=True, path_type=Path),

@@ -16,14 +16,15 @@ from portal.pages.periods import Period, usual_periods
 from portal.pages.serving.spending import by_project, estimated_tokens, token_use, visible_spending
 from portal.pages.usage_export import PeriodForm, export_choices
 from portal.pages.workloads import TIERS
+from scheduling.actions.energy import EMULATED_SOURCE
 from tenants.errors import Refused
-from tenants.ledger import totals_between, usage_by_source, visible_usage
+from tenants.ledger import totals_between, usage_by_source, visible_usage, within
 from tenants.models import Meter, UsageRow
 from tenants.models.usage import OF_JOBS
 
 MOST_DAYS_CHARTED = 190
 DIMENSIONS = {"project": _("By project"), "tier": _("By tier"), "gpu_model": _("By GPU model")}
-HELD = (Meter.BOOKED_GPU_SECONDS, Meter.STORAGE_GB_HOURS)  # they belong to no run
+HELD = (Meter.BOOKED_GPU_SECONDS, Meter.STORAGE_GB_HOURS, Meter.GPU_WATT_HOURS)  # they belong to no run
 # Of runs, each of which is several rows of the ledger.
 SORTS = (
     Sort("project", _("Project"), Min("project")),
@@ -91,7 +92,11 @@ def index(request: PageRequest) -> HttpResponse:
         usage_by_source(rows.filter(source__in=places), period.start, period.end),
         key=lambda pair: (places[pair[0]], "cpu" in pair[1].meter, pair[1].meter),
     )
+    energy = sum(total for key, total in totals.items() if key[0] == Meter.GPU_WATT_HOURS)
+    emulated = within(rows, period.start, period.end).filter(source__startswith=EMULATED_SOURCE)
     context = {
+        "kilowatt_hours": energy / 1000,
+        "energy_emulated": energy and emulated.exists(),
         "period": period,
         "problem": problem,
         "periods": usual_periods(today),

@@ -8,9 +8,12 @@ from django.db.models import Q, Sum
 from django.db.models.functions import Lower
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from federation.charts import traces
+from federation.models import Machine
 from inference.models import Spending
 from portal.pages.door import PageRequest, page
 from portal.pages.fields import translated
@@ -23,6 +26,7 @@ from scheduling.actions.submitting import resubmit_workload
 from scheduling.holding import AT_WORK
 from scheduling.models import Attempt, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
+from scheduling.readings import readings_of
 from scheduling.submission import Submission
 from scheduling.visibility import find_workload, visible_workloads
 from tenants.ledger import visible_usage
@@ -105,6 +109,17 @@ def index(request: PageRequest) -> HttpResponse:
     return render(request, f"pages/workloads/{'list' if request.htmx else 'index'}.html", context)
 
 
+def _gpus_context(workload: Workload, attempts: list[Attempt]) -> dict[str, object]:
+    readings = readings_of(workload)
+    nodes = [node for attempt in attempts for node in attempt.held]
+    read = Machine.objects.filter(cluster=workload.cluster_id, name__in=nodes).exclude(metrics_url="")
+    return {
+        "readings": readings,
+        "traces": traces(readings.samples, workload.ended_at or timezone.now()),
+        "show_gpus": readings.samples or read.exists(),
+    }
+
+
 @page("GET")
 def detail(request: PageRequest, workload_id: str) -> HttpResponse:
     actor = request.actor
@@ -129,6 +144,7 @@ def detail(request: PageRequest, workload_id: str) -> HttpResponse:
         and actor.can("submit_work", workload.project),
         "key": secrets.token_urlsafe(16),
         **moves_context(actor, workload),
+        **_gpus_context(workload, attempts),
     }
     return render(request, f"pages/workloads/{'changing' if request.htmx else 'detail'}.html", context)
 

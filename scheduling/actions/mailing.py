@@ -10,13 +10,15 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.template.loader import render_to_string
 
+from scheduling.actions.idle_mail import idle_warning, mark_mailed
 from scheduling.models import Quota, QuotaWarning, Workload
+from scheduling.models.telemetry import IdleSpell
 from tenants.mail import branded
 from tenants.models import Affiliation, Letter, Membership, Role
 from tenants.models.projects import SUBMITTING_ROLES
 
 log = logging.getLogger(__name__)
-Row = TypeVar("Row", Workload, QuotaWarning, Letter)
+Row = TypeVar("Row", Workload, QuotaWarning, Letter, IdleSpell)
 FOR_GOOD = 500  # SMTP's codes from here up say that trying again is no use
 
 
@@ -95,6 +97,7 @@ def mail_endings() -> None:
 
 def mail_warnings() -> None:
     _send(QuotaWarning.objects.filter(mail_due=True).order_by("pk"), _warning)
+    _send(IdleSpell.objects.filter(mail_due=True, ended_at=None).order_by("pk"), idle_warning, mark_mailed)
 
 
 def mail_letters() -> None:

@@ -15,6 +15,7 @@ from scheduling.actions.previewing import preview_workload
 from scheduling.actions.stopping import cancel_workload
 from scheduling.actions.submitting import Order, resubmit_workload, submit_workloads
 from scheduling.api.moves import MoveInput
+from scheduling.api.readings import WorkloadReadingsSerializer
 from scheduling.api.serializers import (
     OutputSerializer,
     PreviewSerializer,
@@ -25,6 +26,7 @@ from scheduling.api.serializers import (
 from scheduling.api.submissions import KEY_LENGTH, BulkInput, SubmissionInput
 from scheduling.models import Attempt, Run, Workload
 from scheduling.output import MOST_BYTES, STREAMS, read_output
+from scheduling.readings import readings_of
 from scheduling.submission import Submission
 from scheduling.visibility import find_workload, moves_to_show, visible_workloads
 from tenants.api.door import Door
@@ -126,6 +128,12 @@ class Workloads(Door, mixins.ListModelMixin, GenericViewSet[Workload]):
     def cancel(self, request: Request, pk: str) -> Response:
         """A workload that is on a cluster becomes `cancelled` once Slurm has stopped it."""
         return self._show(cancel_workload(self.actor, find_workload(self.actor, pk)))
+
+    @extend_schema(responses=WorkloadReadingsSerializer)
+    @action(detail=True)
+    def readings(self, request: Request, pk: str) -> Response:
+        """Its GPUs' latest readings, their history while it held them, and their energy. Null is unknown."""
+        return Response(WorkloadReadingsSerializer(readings_of(find_workload(self.actor, pk))).data)
 
     @extend_schema(request=MoveInput)
     @action(detail=True, methods=["post"])

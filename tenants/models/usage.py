@@ -18,6 +18,8 @@ class Meter(models.TextChoices):
     STORAGE_GB_HOURS = "storage_gb_hours", "GB-hours of storage"
     INPUT_TOKENS = "input_tokens", "Input tokens"
     OUTPUT_TOKENS = "output_tokens", "Output tokens"
+    # For information: it has no price, and only an export that asks for it has it.
+    GPU_WATT_HOURS = "gpu_watt_hours", "Watt-hours of GPU energy"
 
 
 # Tokens have two rows for each request. A query that says this has an index without them.

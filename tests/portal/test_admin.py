@@ -43,6 +43,7 @@ from scheduling.models import (
     Reservation,
     TierPolicy,
 )
+from scheduling.models.telemetry import IdlePolicy
 from tenants.actions.institutions import affiliate, create_institution
 from tenants.actions.ssh_keys import add_ssh_key
 from tenants.actions.webhooks import create_webhook, ping_webhook
@@ -60,10 +61,11 @@ from tests.support.victims.exports import add_failing_schedule
 from tests.support.victims.health import add_incident
 from tests.support.victims.levels import add_level_with_events
 from tests.support.victims.power import add_power
+from tests.support.victims.readings import add_idle_spell
 from tests.support.world import FAR_OFF, add_cluster
 
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
-WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1, Seller: 1}
+WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1, Seller: 1, IdlePolicy: 1}
 OWN_PAGES = ["/admin/", "/admin/fleet/", "/admin/onboard/", "/admin/reports/", "/admin/find/?q=script"]
 MARKUP = "<script>alert(1)</script>"
 
@@ -111,6 +113,7 @@ def grow(world, number):
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)
         grow_invoices(world, customer)
+        add_idle_spell(workload, MARKUP)
         add_power(world.staff, cluster, MARKUP)
         ended = {"phase": "failed", "ended_at": now, "reason": MARKUP, "why": MARKUP, "asked_by": MARKUP}
         source = workload.attempts.get()

@@ -50,6 +50,7 @@ AREAS = [
         "levels",
         "invoices",
         "moves",
+        "readings",
         "power",
     ]
 ]
