@@ -33,6 +33,7 @@ METER_SECONDS: int = env.int("METER_SECONDS", 300)
 RECONCILE_SECONDS: int = env.int("RECONCILE_SECONDS", 60)
 LOST_SECONDS: int = env.int("LOST_SECONDS", 300)
 BMC_SECONDS: int = env.int("BMC_SECONDS", 60)
+BMC_TIMEOUT: float = env.float("BMC_TIMEOUT", 10)
 GPU_SECONDS: int = env.int("GPU_SECONDS", 30)
 MOVE_SAVE_SECONDS: int = env.int("MOVE_SAVE_SECONDS", 300)
 MOVE_COOL_DOWN_SECONDS: int = env.int("MOVE_COOL_DOWN_SECONDS", 1800)
@@ -242,6 +243,7 @@ CELERY_IMPORTS = [
     "inference.tasks",
     "portal.approvals.tasks",
     "portal.notebooks.tasks",
+    "scheduling.bmc_tasks",
     "scheduling.files.tasks",
     "scheduling.hardware_tasks",
     "scheduling.tasks",

@@ -23,6 +23,8 @@ class BmcOperation(models.Model):
     argument = models.CharField(max_length=1000, blank=True)
     request = models.OneToOneField(ChangeRequest, models.PROTECT, related_name="+")
     sent_at = models.DateTimeField(null=True, blank=True, help_text="From then on, the BMC may have done it.")
+    taken_at = models.DateTimeField(null=True, blank=True, help_text="When the BMC said that it would.")
+    awaited = models.CharField(max_length=10, blank=True, help_text="The power that what was sent leads to.")
 
     class Meta:
         ordering = ["-id"]

@@ -1,0 +1,1 @@
+"""Redfish: `wire` carries requests, `visit` logs in, `survey` and `reading` read, `commands` changes."""
