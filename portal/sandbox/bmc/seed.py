@@ -13,6 +13,8 @@ from scheduling.models import HealthRule
 HEIGHT, UNITS, NODES_PER_RACK = 4, 20, 4
 RACK_WATTS = 40_000
 LASTING_SECONDS, QUIET_SECONDS = 5, 15
+# The usual check would ask this machine's own nvidia-smi, if it has one.
+CHECK = 'echo "Placeholder GPUs: $CUDA_VISIBLE_DEVICES"; [ -n "$CUDA_VISIBLE_DEVICES" ]'
 
 
 @transaction.atomic
@@ -22,7 +24,9 @@ def seed_hardware(url: str) -> None:
     first = not Machine.objects.exclude(bmc_secret="").exists()
     if first:
         HealthRule.objects.update(
-            lasting_seconds=Least("lasting_seconds", LASTING_SECONDS), quiet_seconds=QUIET_SECONDS
+            lasting_seconds=Least("lasting_seconds", LASTING_SECONDS),
+            quiet_seconds=QUIET_SECONDS,
+            check_script=CHECK,
         )
     for cluster in fleet.SITES:
         for number, node in enumerate(cluster.nodes):
