@@ -7,6 +7,7 @@ from federation.api.logins import keys_for_login_node
 from portal.admin.federation.page import federation_page
 from portal.admin.finding import finding_page
 from portal.admin.onboarding import onboarding_page
+from portal.admin.racks import import_page, racks_page
 from portal.health import healthz
 
 admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-assign]
@@ -17,6 +18,8 @@ urlpatterns = [
     path("admin/fleet/", federation_page, name="federation"),
     path("admin/find/", finding_page, name="find"),
     path("admin/onboard/", onboarding_page, name="onboard"),
+    path("admin/racks/", racks_page, name="racks"),
+    path("admin/import-machines/", import_page, name="import-machines"),
     path("admin/reports/", reports_page, name="reports"),
     path("admin/", admin.site.urls),
     path("accounts/", include("portal.accounts.urls")),

@@ -15,7 +15,7 @@ from tenants.admin.cells import bullets, link, list_url, state_column, time_colu
 
 SETTINGS = [
     *("name", "description", "secret", "policy_approval", "requests_per_second"),
-    *("region", "standby", "address", "queue_threshold"),
+    *("region", "standby", "address", "queue_threshold", "most_nodes_out"),
 ]
 HEALTH = ["status", "membership", "seen", "last_error", "lacks", "size", "slurm_version", "pyxis"]
 NOT_SURVEYED = "Not known yet"

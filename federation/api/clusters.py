@@ -41,7 +41,7 @@ class StaffClusterSerializer(ClusterSerializer):
         fields = [
             *ClusterSerializer.Meta.fields,
             *("slurm_version", "missing_settings", "policy_approval", "last_seen_at", "last_error"),
-            *("address", "queue_threshold"),
+            *("address", "queue_threshold", "most_nodes_out"),
         ]
 
 

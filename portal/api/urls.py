@@ -8,6 +8,7 @@ from federation.api.folders import ProjectFolders
 from federation.api.gpus import Catalogue, GpuModels
 from federation.api.links import Links
 from federation.api.logins import LoginCredentials
+from federation.api.racks import Racks, Sites
 from federation.api.volumes import Volumes
 from inference.api.budgets import Budgets
 from inference.api.calls import Calls
@@ -24,6 +25,7 @@ from scheduling.api.contracts import Contracts, Offboarding
 from scheduling.api.files import FileContent, Files, OwnUnixAccount, UploadPieces, Uploads
 from scheduling.api.health import HealthRules, Incidents
 from scheduling.api.job_templates import JobTemplates
+from scheduling.api.machines import MachineImport, Machines
 from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.placement import Weights
 from scheduling.api.power import ClearingSignal, Emergencies, EmergencySignal, SleepSettings
@@ -66,6 +68,7 @@ router.register("institutions", Institutions, "institution")
 router.register("keys", Keys, "key")
 router.register("links", Links, "link")
 router.register("login-credentials", LoginCredentials, "login-credential")
+router.register("machines", Machines, "machine")
 router.register("maintenance", MaintenanceWindows, "maintenance")
 router.register("models", Models, "model")
 router.register("notebook-profiles", NotebookProfiles, "notebook-profile")
@@ -74,11 +77,13 @@ router.register("people", People, "person")
 router.register("projects", Projects, "project")
 router.register("providers", Providers, "provider")
 router.register("quotas", Quotas, "quota")
+router.register("racks", Racks, "rack")
 router.register("requests", ChangeRequests, "request")
 router.register("reservations", Reservations, "reservation")
 router.register("services", Services, "service")
 router.register("shares", Shares, "share")
 router.register("sleep", SleepSettings, "sleep")
+router.register("sites", Sites, "power-site")
 router.register("ssh-keys", SshKeys, "ssh-key")
 router.register("tenants", Tenants, "tenant")
 router.register("tokens", Tokens, "token")
@@ -97,6 +102,7 @@ urlpatterns = [
     path("job-templates/", JobTemplates.as_view(), name="job-templates"),
     path("logins/", Logins.as_view(), name="logins"),
     path("logins/token/", LoginTokens.as_view(), name="login-token"),
+    path("machine-imports/", MachineImport.as_view(), name="import-machines"),
     path("me/", Me.as_view(), name="me"),
     path("placement/", Weights.as_view(), name="placement"),
     path("power-signal/", EmergencySignal.as_view(), name="power-signal"),

@@ -3,10 +3,11 @@
 import click
 
 from portal.cli.idle import idle, idle_policy
+from portal.cli.machines import COMMANDS
 from portal.cli.probe import probe
 
 
-@click.group()
+@click.group(commands=COMMANDS)
 def hardware() -> None:
     """Machines, racks and their BMCs."""
 

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from portal.cli.client import Client, segment
+from portal.cli.client import Client, given, segment
 from portal.cli.output import json_option, plain, print_json, print_notes, show_row, show_rows
 
 REQUEST_FIELDS = ("id", "kind", "cluster", "state", "requester", "reason", "approver", "rule", "result")
@@ -65,13 +65,19 @@ def list_clusters(as_json: bool) -> None:
 @click.option(
     "--queue-threshold",
     type=click.IntRange(min=0),
-    required=True,
     help="With more jobs than this waiting for it, movable work may leave to make room.",
 )
+@click.option(
+    "--most-nodes-out",
+    type=click.IntRange(min=0),
+    help="How many nodes health rules may have out of service at once.",
+)
 @json_option
-def set_cluster(name: str, as_json: bool, **body: object) -> None:
-    """Change when work moves away from it (staff)."""
-    show_row(Client().call("PATCH", f"clusters/{segment(name)}/", body), ("name", "queue_threshold"), as_json)
+def set_cluster(name: str, as_json: bool, **options: object) -> None:
+    """Change when work moves away from it, or how many nodes may be out (staff)."""
+    if not (body := given(options)):
+        raise click.UsageError("Give --queue-threshold or --most-nodes-out.")
+    show_row(Client().call("PATCH", f"clusters/{segment(name)}/", body), ("name", *options), as_json)
 
 
 def _membership_command(verb: str, summary: str) -> click.Command:

@@ -27,6 +27,8 @@ TRY_AGAIN = 4503
 
 
 class Updates(AsyncJsonWebsocketConsumer):
+    rest_seconds = 0.0  # a further pause after each look
+
     def __init__(self, *, with_map: bool = False) -> None:
         super().__init__()
         self.with_map = with_map
@@ -109,7 +111,8 @@ class Updates(AsyncJsonWebsocketConsumer):
             if update:
                 await self.send_json(update)
             # The busier the server or the bigger the fleet, the more changes share one update.
-            await asyncio.sleep(min(PAUSE_SECONDS + 4 * (time.monotonic() - began), HEARTBEAT_SECONDS / 2))
+            pause = PAUSE_SECONDS + self.rest_seconds + 4 * (time.monotonic() - began)
+            await asyncio.sleep(min(pause, HEARTBEAT_SECONDS / 2))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.due.wait(), self.refresh_at - time.monotonic())
 

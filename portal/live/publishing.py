@@ -8,8 +8,9 @@ import time
 log = logging.getLogger(__name__)
 
 FLEET = "fleet"
+MACHINES = "machines"
 SHARED_MODELS = "models"
-STAFF = "staff"  # hears of every change
+STAFF = "staff"  # hears of every change but machines'
 PAUSE_SECONDS = 0.2
 PATIENCE_SECONDS = 5
 
@@ -52,8 +53,10 @@ class Publisher:
         layer = get_channel_layer()
         assert layer is not None
         for group in groups:
-            await layer.group_send(group, {"type": "fleet.changed" if group == FLEET else "tenant.changed"})
-        await layer.group_send(STAFF, {"type": "fleet.changed"})
+            kind = "fleet" if group in (FLEET, MACHINES) else "tenant"
+            await layer.group_send(group, {"type": f"{kind}.changed"})
+        if groups != {MACHINES}:
+            await layer.group_send(STAFF, {"type": "fleet.changed"})
 
 
 publish = Publisher().publish

@@ -3,9 +3,9 @@ from functools import partial
 from django.db import transaction
 from django.dispatch import receiver
 
-from federation.signals import fleet_changed
+from federation.signals import fleet_changed, machines_changed
 from inference.signals import endpoints_changed
-from portal.live.publishing import FLEET, SHARED_MODELS, publish, tenant_group
+from portal.live.publishing import FLEET, MACHINES, SHARED_MODELS, publish, tenant_group
 from scheduling.signals import workloads_changed
 from tenants.models import Tenant
 from tenants.signals import terms_changed
@@ -28,6 +28,11 @@ def show_endpoints(tenant_ids: set[int] | None, **_: object) -> None:
 @receiver(fleet_changed)
 def show_fleet(**_: object) -> None:
     _after_commit({FLEET})
+
+
+@receiver(machines_changed)
+def show_machines(**_: object) -> None:
+    _after_commit({MACHINES})
 
 
 @receiver(terms_changed)

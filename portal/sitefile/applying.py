@@ -7,6 +7,7 @@ from portal.sitefile.clusters import apply_cluster, apply_links
 from portal.sitefile.contracts import Unsigned, sign_contracts
 from portal.sitefile.document import Value, listed, read_document
 from portal.sitefile.levels import apply_levels
+from portal.sitefile.machines import apply_hardware
 from portal.sitefile.models import apply_model
 from portal.sitefile.people import apply_person
 from portal.sitefile.tenants import apply_tenant
@@ -25,7 +26,19 @@ TIER_KEYS = ("default_minutes", "max_minutes", "grace_seconds", "min_run_seconds
 def _apply(actor: Actor, document: Value, applied: Applied) -> None:
     """Each section comes after those that it can name."""
     fields = document.fields(
-        (), ("clusters", "links", "volumes", "tiers", "placement", "people", "tenants", "models")
+        (),
+        (
+            "clusters",
+            "links",
+            "sites",
+            "machines",
+            "volumes",
+            "tiers",
+            "placement",
+            "people",
+            "tenants",
+            "models",
+        ),
     )
     for name, value in (fields["tiers"].fields((), tuple(Tier)) if "tiers" in fields else {}).items():
         with value.blamed():
@@ -43,6 +56,7 @@ def _apply(actor: Actor, document: Value, applied: Applied) -> None:
             apply_cluster(actor, item, applied)
     if "links" in fields:
         apply_links(actor, fields["links"], applied)
+    apply_hardware(actor, fields, applied)
     for item in listed(fields, "people", "email"):
         with item.blamed():
             apply_person(actor, item, applied)

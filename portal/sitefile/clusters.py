@@ -12,6 +12,7 @@ CLUSTER: Readers = {
     **dict.fromkeys(("description", "secret", "policy_approval", "region", "address"), Value.text),
     "requests_per_second": Value.count,
     "queue_threshold": Value.count,
+    "most_nodes_out": Value.count,
     "standby": Value.flag,
 }
 LINK: Readers = {"gbps": Value.number, "fabric": Value.text, "trusted": Value.flag}

@@ -22,6 +22,9 @@ class ClusterInput(Input):
         required=False,
         help_text="With more jobs than this waiting for it, movable work may leave to make room.",
     )
+    most_nodes_out = serializers.IntegerField(
+        required=False, help_text="How many nodes health rules may have out of service at once."
+    )
 
 
 class ClustersWithMembership(Clusters):

@@ -14,6 +14,7 @@ from django.utils.http import urlencode
 NOTHING = "-"
 TONES = {
     "success": (
+        *("ok", "in service"),
         "agreed",
         "resolved",
         "active",
@@ -41,6 +42,7 @@ TONES = {
         *("allocate", "prepare", "copy", "pause", "resume", "confirm", "release"),
     ),
     "warning": (
+        *("warning", "maintenance", "repair"),
         "undo",
         *("approval", "evacuating", "recovering", "checking"),
         "suspended",
@@ -53,6 +55,7 @@ TONES = {
         "drained",
     ),
     "danger": (
+        "critical",
         "quarantined",
         "differs",
         "standing",

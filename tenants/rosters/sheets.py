@@ -28,7 +28,12 @@ SAVE_AGAIN = "Save it as .xlsx or as CSV UTF-8"
 class Row:
     number: int  # as a spreadsheet shows it
     cells: tuple[str, ...]
-    swallows: bool  # a cell's later lines hold addresses, as when a quote was left open
+    later_lines: tuple[str, ...]  # of its cells, after the first of each
+
+    @property
+    def swallows(self) -> bool:
+        """They hold addresses, as when a quote was left open."""
+        return any("@" in line for line in self.later_lines)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +56,8 @@ def _filled(lines: Iterable[Iterable[object]]) -> tuple[Row, ...]:
         if cells and number > MOST_ROWS:
             raise Refused(f"The file has more than {MOST_ROWS:,} rows.", "file")
         if cells:
-            rows.append(
-                Row(number, tuple(cells), any("@" in "".join(t.strip().splitlines()[1:]) for t in texts))
-            )
+            later = tuple(line for text in texts for line in text.strip().splitlines()[1:])
+            rows.append(Row(number, tuple(cells), later))
     return tuple(rows)
 
 
@@ -62,7 +66,7 @@ def _workbook(data: bytes) -> list[Sheet]:
 
     try:
         if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MOST_UNPACKED_BYTES:
-            raise Refused("The workbook is too large. Copy the members into a new one.", "file")
+            raise Refused("The workbook is too large. Copy the list into a new one.", "file")
         with warnings.catch_warnings(action="ignore"):
             book, sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True), []
             for sheet in [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"][:MOST_SHEETS]:

@@ -60,6 +60,7 @@ from tests.support.rows import lose
 from tests.support.victims.exports import add_failing_schedule
 from tests.support.victims.health import add_incident
 from tests.support.victims.levels import add_level_with_events
+from tests.support.victims.machines import add_racked_machine
 from tests.support.victims.power import add_power
 from tests.support.victims.readings import add_idle_spell
 from tests.support.world import FAR_OFF, add_cluster
@@ -67,6 +68,7 @@ from tests.support.world import FAR_OFF, add_cluster
 MODELS = sorted((m for m in apps.get_models() if admin.site.is_registered(m)), key=lambda m: m._meta.label)
 WITHOUT_A_ROW = {TierPolicy: "flexible", PlacementPolicy: 1, Seller: 1, IdlePolicy: 1}
 OWN_PAGES = ["/admin/", "/admin/fleet/", "/admin/onboard/", "/admin/reports/", "/admin/find/?q=script"]
+OWN_PAGES += ["/admin/racks/", "/admin/import-machines/"]
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -109,6 +111,7 @@ def grow(world, number):
         grow_inference(world, customer, cluster, workload)
         grow_history(world.staff, customer, cluster, MARKUP)
         add_incident(cluster, MARKUP)
+        add_racked_machine(cluster, MARKUP)
         add_failing_schedule(customer.tenant, MARKUP)
         add_level_with_events(world.staff, customer, workload, MARKUP)
         grow_self_service(world, customer, cluster, volume, workload)

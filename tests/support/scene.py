@@ -41,6 +41,7 @@ AREAS = [
         "exports",
         "health",
         "history",
+        "machines",
         "identity",
         "approvals",
         "notebooks",
