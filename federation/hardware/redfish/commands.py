@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import sushy
 from sushy.resources.manager.virtual_media import VirtualMedia
@@ -40,9 +41,10 @@ class _Connector:
             self.failure = Declined(words)
         else:  # a BMC may fail, or its proxy give up, after the deed
             self.failure = BmcError(words) if method == "GET" else Unsure(words)
-        if status in (400, 415) and part(reply.json(), "error"):
-            # From these, sushy learns what else a vendor wants to be sent.
-            sushy.exceptions.raise_for_response(method, path, reply)
+        if status in (400, 404, 415):
+            # From these, sushy learns what a vendor lacks, or what else it wants to be sent. It logs them.
+            content = self._visit.hide(reply.content.decode(errors="replace")).encode()
+            sushy.exceptions.raise_for_response(method, path, replace(reply, content=content))
         raise self.failure
 
     def get(self, path: str = "", **ignored: object) -> Reply:

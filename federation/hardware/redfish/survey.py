@@ -158,6 +158,13 @@ def _logs(visit: Visit, owners: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(entries))[:MOST_LOGS]
 
 
+def _stream(events: Document) -> str:
+    path = "" if events.get("ServiceEnabled") is False else text(events, "ServerSentEventUri")
+    if path and "?" not in path and at(events, "SSEFilterPropertiesSupported", "EventFormatType") is True:
+        return f"{path}?$filter=EventFormatType eq Event"  # and no telemetry
+    return path
+
+
 def _inventory(visit: Visit, host: str, boxes: tuple[Box, ...], versioned: list[str]) -> Inventory:
     system = visit.get(host)
     firmware = {"BIOS": text(system, "BiosVersion")}
@@ -208,7 +215,7 @@ def survey(visit: Visit) -> Layout:
         managers=tuple(managers),
         gpus=readings,
         logs=logs,
-        events="" if events.get("ServiceEnabled") is False else text(events, "ServerSentEventUri"),
+        events=_stream(events),
         emulated=at(root, "Oem", "Moorage", "Emulated") is True,
         inventory=_inventory(visit, systems[0], boxes, [*managers, *gpus]),
     )
