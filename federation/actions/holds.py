@@ -27,7 +27,7 @@ def working() -> Q:
     """For nodes: those that run work, or would as soon as they were woken."""
     holds = NodeHold.objects.filter(machine__cluster=OuterRef("cluster"), machine__name=OuterRef("name"))
     asleep = Q(Exists(holds.filter(holder=NodeHold.SLEEP)), reason__startswith=MARK)
-    parked = Q(state=NodeState.DRAINING, reason__startswith=POWER_MARK)
+    parked = Q(reason__startswith=POWER_MARK) & (Q(state=NodeState.DRAINING) | ~Q(Exists(holds)))
     return (Q(state=NodeState.UP) | asleep | parked) & ~Q(
         Exists(holds.exclude(holder__in=NodeHold.FOR_POWER))
     )

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django_scopes import scopes_disabled
 
 from federation.actions.holds import set_holds
-from federation.actions.operations import request_operation
+from federation.actions.operations import MOST_WATTS, request_operation
 from federation.hardware.records import Power
 from federation.models import BmcOperation, Cluster, Machine, NodeHold, Site
 from scheduling import queues
@@ -103,8 +103,8 @@ def declare_emergency(
         count = Machine.objects.filter(rack__site=site).count()
         aim = f"until the site draws {target_watts:,} W" if target_watts else "as far as it may be"
         body = (
-            f"Declared by {actor}. {reason}\n\nNothing new starts on the {count:,} machines in its racks, and "
-            f"load is shed {aim}. Guaranteed work stays."
+            f"Declared by {actor}. {reason}\n\nNothing new starts on the {count:,} machines in its racks, "
+            f"and load is shed {aim}. Guaranteed work stays."
         )
         _tell(actor, "emergency", emergency, str(emergency), body)
         queues.wake(queues.TICK_HARDWARE, queues.CONTROL)
@@ -128,7 +128,7 @@ def clear_emergency(actor: Actor, site: Site) -> None:
 
 
 def _speaks_redfish(machine: Machine) -> bool:
-    return machine.bmc_url.startswith("http")
+    return machine.bmc_url.lower().startswith("http")
 
 
 def _sheddable(plant: Plant, seen: Seen, ours: PowerCap | None, since: datetime | None) -> Sheddable:
@@ -185,7 +185,7 @@ def _shed(emergency: Emergency) -> None:
         for key, watts in plan.caps.items():
             machine = plant.machines[key].machine
             cap = caps.get(machine.pk) or PowerCap(machine=machine, earlier_watts=machine.cap_watts)
-            cap.emergency, cap.watts = emergency, watts
+            cap.emergency, cap.watts = emergency, min(max(watts, 1), MOST_WATTS)
             cap.save()
         if plan.stop or plan.caps:
             emergency.acted_at = emergency.unsettled_at = plant.fleet.now

@@ -84,7 +84,10 @@ class _Parking:
 
     def _usable(self, seen: Seen) -> bool:
         answers = seen.node is not None and seen.node.state != NodeState.DOWN
-        return seen.ours and (seen.up or (seen.marked and answers) or self._stage(seen) in (*DOZING, *COMING))
+        # With no reason, Slurm hasn't given it up: it may only just have been resumed.
+        doubted = seen.node is not None and not answers and not seen.node.reason and seen.draws
+        resting = (seen.marked and answers) or self._stage(seen) in (*DOZING, *COMING)
+        return seen.ours and (seen.up or resting or doubted)
 
     def _budgeted(self) -> Iterator[Budgeted]:
         """One that sleeps counts as idle, so that waking it never breaks a budget."""

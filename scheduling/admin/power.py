@@ -62,7 +62,7 @@ class EmergencyAdmin(ActionAdmin):
             None,
             {
                 "fields": ["site", "target_watts", "reason"],
-                "description": "Saving declares it at once: nothing new starts at the site, and work is stopped.",
+                "description": "Saving declares it at once: nothing new starts there, and work is stopped.",
             },
         )
     ]

@@ -1,5 +1,6 @@
 """Applying requests to drain and resume nodes."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,10 +8,22 @@ from federation.actions.discovery import record_nodes
 from federation.actions.holds import change_for, wanted_reasons
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
+from federation.slurm.records import Node, NodeState
 from tenants.actions.requests import finish_request
 from tenants.models import ChangeRequest
 
 NODES_A_CALL = 200
+LOOKS, LOOK_SECONDS = 8, 0.4
+
+
+def _once_heard(slurm: Slurm, resumed: Sequence[str]) -> list[Node]:
+    """Slurm lists a node that was just resumed as not responding, until it has asked it."""
+    for _ in range(LOOKS):
+        nodes = slurm.nodes()
+        if not any(node.state == NodeState.DOWN and node.name in resumed for node in nodes):
+            break
+        time.sleep(LOOK_SECONDS)
+    return nodes
 
 
 def write_holds(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
@@ -29,7 +42,7 @@ def write_holds(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) 
     for name in resumed:
         slurm.resume(name)
         changes.append(f"resume {name}")
-    record_nodes(cluster, slurm.nodes())
+    record_nodes(cluster, _once_heard(slurm, resumed))
     for request in batch:
         request.changes = changes
         finish_request(request, "Done" if changes else "Nothing needed changing")

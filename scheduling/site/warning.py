@@ -11,7 +11,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.records import Job, JobState
 from scheduling.actions import states
 from scheduling.actions.evicting import grace_of, stop_evicted
-from scheduling.models import Attempt
+from scheduling.models import Attempt, Workload
 from scheduling.moves.scripts import Signal, signal_of
 from scheduling.reading.terms import tier_times
 from scheduling.site.diagnosing import mark_of
@@ -49,6 +49,14 @@ def _warn(slurm: Slurm, attempt: Attempt, jobs: Sequence[Job]) -> float:
     return max((warned[*mark_of(job)] for job in jobs), default=0)
 
 
+def _has_left(attempt: Attempt, job: Job, request: ChangeRequest) -> bool:
+    """It heeded this request's warning, and has been requeued. Its next run is no part of the eviction."""
+    return attempt.workload.restart == Workload.Restart.SLURM and any(
+        job_id == job.id and [job_id, started] != mark_of(job) and (at or 0) >= request.created_at.timestamp()
+        for job_id, started, at in attempt.warned
+    )
+
+
 def evict_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     listing, times = slurm.jobs(), tier_times()
     for request, attempt in open_attempts(cluster, batch).items():
@@ -60,6 +68,7 @@ def evict_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -
             if whole or attempt.job_name(job.array_task) in request.changes
         ]
         attempt.refresh_from_db(fields=["warned"])
+        jobs = [job for job in jobs if not _has_left(attempt, job, request)]
         warned_at = _warn(slurm, attempt, [job for job in jobs if job.state == JobState.RUNNING])
         ends = datetime.fromtimestamp(warned_at + grace_of(attempt, times), UTC)
         if not jobs:
