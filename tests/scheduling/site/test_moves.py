@@ -6,10 +6,12 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 from federation.credentials import connect
 from federation.models import Link
+from scheduling.actions.evicting import evict
 from scheduling.actions.moving import move_workload
 from scheduling.actions.policy import set_tier_times
 from scheduling.actions.quotas import set_quota
@@ -36,7 +38,8 @@ def pair(lab, monkeypatch):
         (root / "state").mkdir()
         (root / "state").chmod(0o1733)
         join_up(root)
-        yield lab
+        with lab:  # its jobs must be gone before the folder that they write to
+            yield lab
 
 
 def make_overdue(move):
@@ -260,3 +263,15 @@ def test_a_checkpoint_whose_destination_dies_while_it_saves_starts_again_from_wh
     job.phase("failed")
     job.progresses(3)
     assert job.each_step_was_made_once()
+
+
+def test_an_evicted_handoff_saves_within_its_grace_time_and_loses_no_step(pair):
+    set_tier_times(pair.staff, Tier.FLEXIBLE, grace_seconds=600)
+    job = Mover(pair, pair.customer(), "handoff", HANDOFF)
+    with transaction.atomic():
+        evict(pair.staff, {job.workload.attempts.get().pk: 1}, "It was in the way.")
+    job.progresses(2)
+    assert ([state for _, state in job.attempts()], job.each_step_was_made_once()) == (
+        ["preempted", "running"],
+        True,
+    )
