@@ -61,7 +61,7 @@ def add_samples(model: type[Sample], at: datetime, figures: Mapping[int, Mapping
         for name in (*model.MEANS, *model.PEAKS)
     ]
     with connection.cursor() as cursor:
-        cursor.execute(_statement(ADD, model, MEAN, PEAK), [start, seconds, list(known), *columns])  # type: ignore[arg-type]
+        cursor.execute(_statement(ADD, model, MEAN, PEAK), [start, seconds, list(known), *columns])
 
 
 def thin_samples(model: type[Sample], now: datetime) -> None:

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from federation.actions.holds import release_node
+from federation.hardware.gpus.tying import cards_by_slurm_index
 from federation.hardware.records import Health
 from federation.models import Machine, MachineEvent
 from federation.signals import machines_changed
@@ -73,9 +74,12 @@ def attempts_on(machine: Machine) -> list[Attempt]:
 
 def _tell_owners(incident: Incident, gpus: Collection[int]) -> None:
     name = incident.machine.name
-    theirs = [
-        a.pk for a in attempts_on(incident.machine) if not gpus or set(a.held.get(name, ())) & set(gpus)
-    ]
+    # A finding names cards, and under MIG Slurm counts slices.
+    cards = incident.machine.gpu_readings
+    order = cards_by_slurm_index(cards, sum(len(card.mig or ()) or 1 for card in cards))
+    sliced = any(card.mig for card in cards)
+    indexes = {i for i, card in enumerate(order) if card.index in gpus} if sliced else set(gpus)
+    theirs = [a.pk for a in attempts_on(incident.machine) if not gpus or set(a.held.get(name, ())) & indexes]
     for attempt in states.locked_attempts(theirs):
         workload = attempt.workload
         note = f"On {name}: {incident.finding} That usually comes from the program, and not from the card."

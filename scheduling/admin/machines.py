@@ -9,6 +9,7 @@ from django.utils.html import format_html, format_html_join
 from unfold import widgets
 
 from federation.actions.machines import as_known_now, listed_machines, remove_machine, save_machine
+from federation.charts import machine_history
 from federation.hardware.bmc import BOOT_DEVICES
 from federation.models import BmcOperation, Machine, MachineEvent, Rack
 from scheduling.actions.by_hand import (
@@ -34,7 +35,7 @@ SETTINGS = [
     *("bmc_url", "bmc_secret", "bmc_fingerprint", "metrics_url"),
 ]
 TABS = {
-    "GPUs": ["its_gpus"],
+    "GPUs": ["its_gpus", "charts"],
     "Sensors": ["its_sensors"],
     "Inventory": ["its_inventory", "firmware"],
     "History": ["its_incidents", "commands", "history", "log"],
@@ -224,6 +225,10 @@ class MachineAdmin(ActionAdmin):
         ]
         headers = ["GPU", "Busy", "Memory", "Power", "Heat", "ECC errors", "Xid", "Workload"]
         return table(headers, rows) if rows else UNKNOWN
+
+    @admin.display(description="the last days")
+    def charts(self, machine: Machine) -> str:
+        return machine_history(machine) or NOTHING
 
     @admin.display(description="sensors")
     def its_sensors(self, machine: Machine) -> str:

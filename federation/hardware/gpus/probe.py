@@ -76,7 +76,12 @@ def over_ssh(host: str, port: int, seconds: float) -> bytes:
     assert ssh.stdout
     assert ssh.stderr
     running.add(ssh.pid)
-    with ssh, within(seconds, lambda: ssh.poll() is None and os.killpg(ssh.pid, signal.SIGKILL)):
+
+    def stop() -> None:
+        if ssh.returncode is None:
+            os.killpg(ssh.pid, signal.SIGKILL)
+
+    with ssh, within(seconds, stop):
         try:
             body = ssh.stdout.read(MOST_BYTES + 1)
             # With a card lost, nvidia-smi fails and still describes the rest.
