@@ -1,4 +1,4 @@
-"""The site worker's sweep of 500 slow BMCs, a tenth of them dead, beside its sweep of one dead and one live."""
+"""The site worker's sweep of 500 slow BMCs, a tenth of them dead, beside that of one dead and one live."""
 
 import asyncio
 import json

@@ -130,8 +130,9 @@ class _Poll:
             celsius=number(measured, "TemperatureCelsius", "Reading") or None,
         )
 
-    def look_inside(self, system: Document) -> None:
+    def look_inside(self, system: Document, explained: bool) -> None:
         """Name what makes a system unwell, going down only where it points."""
+        before = len(self.faults)
         for condition in parts(system, "Status", "Conditions"):
             self.faults.append(text(condition, "Message"))
         for name, summary in part(system, "Oem", "Hpe", "AggregateHealthStatus").items():
@@ -141,24 +142,27 @@ class _Poll:
                 members = self.visit.each(link(system, collection)).values()
                 found = [fault for member in members for fault in _says(member, name_of(member))]
                 self.faults += found or _says(part(system, name), collection)
-        for storage in [] if self.faults else self.visit.each(link(system, "Storage")).values():
+        explained |= len(self.faults) > before
+        for storage in [] if explained else self.visit.each(link(system, "Storage")).values():
             if health_of(storage) in UNWELL:
                 drives = [self.visit.find(path) for path in links(storage, "Drives")[:64]]
                 found = [fault for drive in drives for fault in _says(drive, name_of(drive))]
                 self.faults += found or _says(storage, name_of(storage))
 
     def wholes(self) -> None:
-        """They repeat the health of their parts, so they are named only when no part is."""
+        """They repeat the health of their parts, so they are named only when no part explains it."""
         systems = {path: self.read(path) for path in self.layout.systems}
         chassis = {box.path: self.read(box.path) for box in self.layout.boxes}
+        of_parts, before = worst(self.healths), len(self.faults)
         for system in systems.values():
-            if health_of(system) in UNWELL:
-                self.look_inside(system)
-        named = any(self.faults)
+            if (health := health_of(system)) in UNWELL:
+                self.look_inside(system, explained=of_parts in (health, Health.CRITICAL))
+        found_inside = any(self.faults[before:])
         for kind, documents in ("System", systems), ("Chassis", chassis):
             for path, document in documents.items():
-                self.healths.append(health_of(document))
-                self.faults += [] if named else _says(document, f"{kind} {path.rpartition('/')[2]}")
+                self.healths.append(health := health_of(document))
+                if not found_inside and of_parts not in (health, Health.CRITICAL):
+                    self.faults += _says(document, f"{kind} {path.rpartition('/')[2]}")
         for manager in map(self.read, self.layout.managers):
             if health_of(manager) in UNWELL:  # which stops no job
                 self.healths.append(Health.WARNING)

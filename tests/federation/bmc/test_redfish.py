@@ -80,6 +80,12 @@ def test_a_faulty_memory_module_is_named(bmc):
     assert driver(bmc.url).read().faults == ("DIMM A3: critical",)
 
 
+def test_a_lesser_fault_does_not_explain_a_critical_system(bmc):
+    bmc.tree[SYSTEM]["Status"] = fake.status("Critical")
+    bmc.tree[THERMAL]["Fans"][0]["Status"] = fake.status("Warning")
+    assert driver(bmc.url).read().faults == ("Fan 1: warning", "System 1: critical")
+
+
 def test_paged_collections_are_followed_but_not_for_ever(bmc):
     processors = f"{SYSTEM}/Processors"
     bmc.tree[SYSTEM]["Processors"] = to(f"{processors}?page=0")
