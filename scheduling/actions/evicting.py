@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from scheduling.actions import states
-from scheduling.actions.stopping import give_order, request_eviction, request_requeue, request_stop
+from scheduling.actions.stopping import request_eviction, request_requeue, request_stop
 from scheduling.models import Attempt, Workload
 from scheduling.placement.snapshot import LEVEL
 from scheduling.policy.tiers import TierTimes
@@ -54,10 +54,8 @@ def evict(rule: Actor, excess: dict[int, int], why: str) -> None:
         chosen: Sequence[int | None] = tasks[keep:] if workload.restart == Workload.Restart.SLURM else ()
         if attempt.state != Attempt.State.RUNNING or attempt.aside or not grace_of(attempt, times):
             stop_evicted(rule, attempt, chosen or [None])
-            continue
-        if workload.movable == Workload.Movable.HANDOFF and not workload.moving:
-            give_order(rule, attempt, Attempt.Order.LEAVE)
-        request_eviction(rule, attempt, chosen or [None])
+        else:
+            request_eviction(rule, attempt, chosen or [None])
 
 
 @transaction.atomic

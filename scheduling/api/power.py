@@ -191,7 +191,7 @@ class SleepSerializer(SleepInput):
         counts = dict(rows)
         return {
             "cluster": instance.name,
-            **{name: getattr(policy, name) for name in SleepInput().fields},
+            **{name: getattr(policy, name) for name in ("idle_minutes", "keep_awake", "boot_seconds")},
             "machines": {stage.value: counts[stage] for stage in Stage if stage in counts},
         }
 

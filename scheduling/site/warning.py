@@ -11,6 +11,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.records import Job, JobState
 from scheduling.actions import states
 from scheduling.actions.evicting import grace_of, stop_evicted
+from scheduling.actions.stopping import give_order
 from scheduling.models import Attempt, Workload
 from scheduling.moves.scripts import Signal, signal_of
 from scheduling.reading.terms import tier_times
@@ -31,10 +32,20 @@ def _signal(attempt: Attempt) -> Signal:
     return signal if signal.own or workload.movable else TO_ITS_STEPS
 
 
-def _warn(slurm: Slurm, attempt: Attempt, jobs: Sequence[Job]) -> float:
+@transaction.atomic
+def _tell_to_leave(rule: Actor, attempt: Attempt) -> None:
+    """Or it would spend its grace time waiting for a move."""
+    (fresh,) = states.locked_attempts([attempt.pk])
+    if not (fresh.ended_at or fresh.workload.moving):
+        give_order(rule, fresh, Attempt.Order.LEAVE)
+
+
+def _warn(rule: Actor, slurm: Slurm, attempt: Attempt, jobs: Sequence[Job]) -> float:
     """Returns when the last of them was warned."""
     signal, account = _signal(attempt), attempt.workload.project.slurm_account
-    warned = {(job_id, started): at for job_id, started, at in attempt.warned}
+    warned: dict[tuple[int, ...], float | None] = {
+        (job_id, started): at for job_id, started, at in attempt.warned
+    }
 
     def note(job: Job, at: float | None) -> None:
         warned[*mark_of(job)] = at
@@ -45,8 +56,10 @@ def _warn(slurm: Slurm, attempt: Attempt, jobs: Sequence[Job]) -> float:
             note(job, None)  # first, so that its exit can't be taken for the end of its work
             name = attempt.job_name(job.array_task)
             slurm.signal(account, name, signal.name, batch=signal.batch, may_requeue=False)
+            if attempt.workload.movable == Workload.Movable.HANDOFF:
+                _tell_to_leave(rule, attempt)
             note(job, timezone.now().timestamp())
-    return max((warned[*mark_of(job)] for job in jobs), default=0)
+    return max((warned[*mark_of(job)] or 0 for job in jobs), default=0)
 
 
 def _has_left(attempt: Attempt, job: Job, request: ChangeRequest) -> bool:
@@ -69,7 +82,8 @@ def evict_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -
         ]
         attempt.refresh_from_db(fields=["warned"])
         jobs = [job for job in jobs if not _has_left(attempt, job, request)]
-        warned_at = _warn(slurm, attempt, [job for job in jobs if job.state == JobState.RUNNING])
+        rule = Actor(rule=request.rule)
+        warned_at = _warn(rule, slurm, attempt, [job for job in jobs if job.state == JobState.RUNNING])
         ends = datetime.fromtimestamp(warned_at + grace_of(attempt, times), UTC)
         if not jobs:
             finish_request(request, "The job has ended")
@@ -80,5 +94,5 @@ def evict_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -
         else:
             with transaction.atomic():
                 tasks = [None] if whole else [job.array_task for job in jobs]
-                stop_evicted(Actor(rule=request.rule), attempt, tasks)
+                stop_evicted(rule, attempt, tasks)
                 finish_request(request, "Its grace time is over")
