@@ -114,6 +114,8 @@ def _entry(table: _Table, row: Row) -> Entry:
             numbers[column] = _number(heading, column, cell)
         else:
             texts[column] = f"https://{cell}" if column == "bmc_url" and "://" not in cell else cell
+    if texts.get("name", "").casefold() in ("total", "totals", "sum"):
+        raise Refused("It seems to be a row of totals. Delete it.")
     return Entry(row.number, texts, numbers)
 
 

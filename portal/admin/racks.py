@@ -101,10 +101,12 @@ class Group:
         return sum(slot.watts is None for slot in self.slots)
 
     @property
-    def draw(self) -> str:
-        if self.unread and self.unread == len(self.slots):
-            return "Unknown"
-        return f"{'At least ' * bool(self.unread)}{_in_words(self.watts)}"
+    def partial(self) -> bool:
+        return 0 < self.unread < len(self.slots)
+
+    @property
+    def total(self) -> str:
+        return "Unknown" if self.unread and not self.partial else _in_words(self.watts)
 
     @property
     def budget(self) -> str:
@@ -238,8 +240,8 @@ class ImportForm(forms.Form):
 def import_page(request: HttpRequest) -> HttpResponse:
     form = ImportForm(request.POST, request.FILES) if request.method == "POST" else ImportForm()
     effect = (
-        "Give each machine a row, under headings such as Node, Cluster, Site, Rack, Position, Height, BMC and "
-        "BMC secret. An empty cell changes nothing. If any row is bad, nothing is imported."
+        "Give each machine a row, under headings such as Node, Cluster, Site, Rack, Position, Height, BMC "
+        "and BMC secret. An empty cell changes nothing. If any row is bad, nothing is imported."
     )
     lines: list[str] = []
     if form.is_valid():

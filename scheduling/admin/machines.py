@@ -209,7 +209,7 @@ class MachineAdmin(ActionAdmin):
         workloads = workloads_by_card(machine)
         rows = [
             [
-                f"{gpu.index}: {gpu.model}{' (emulated)' * gpu.emulated} {' '.join(gpu.mig or ())}",
+                f"{gpu.index} {' '.join(gpu.mig or ())}",
                 _figure(gpu.utilisation, "%"),
                 _figure(gpu.memory_used_mb and gpu.memory_used_mb / 1024, "GiB"),
                 _figure(gpu.watts, "W"),
@@ -224,7 +224,9 @@ class MachineAdmin(ActionAdmin):
             for gpu in machine.gpu_readings
         ]
         headers = ["GPU", "Busy", "Memory", "Power", "Heat", "ECC errors", "Xid", "Workload"]
-        return table(headers, rows) if rows else UNKNOWN
+        models = dict.fromkeys(gpu.model + " (emulated)" * gpu.emulated for gpu in machine.gpu_readings)
+        caption = format_html('<p class="mb-2">{}</p>', ", ".join(models))
+        return format_html("{}{}", caption, table(headers, rows)) if rows else UNKNOWN
 
     @admin.display(description="the last days")
     def charts(self, machine: Machine) -> str:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, status
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -183,11 +183,16 @@ class Machines(Door, ReadOnlyModelViewSet[Machine]):
         operation = command_bmc(self.actor, machine, given.pop("operation"), **given)
         return Response(BmcOperationSerializer(operation).data, status.HTTP_202_ACCEPTED)
 
-    @extend_schema(responses=MachineEventSerializer(many=True))
+    @extend_schema(parameters=[OpenApiParameter("kind")], responses=MachineEventSerializer(many=True))
     @action(detail=True, filterset_class=None, ordering=("-at", "-id"))
     def events(self, request: Request, pk: str) -> Response:
         """Its history, newest first."""
-        page = self.paginate_queryset(self.get_object().events.all())
+        events = self.get_object().events.all()
+        if kind := request.query_params.get("kind"):
+            if kind not in MachineEvent.Kind.values:
+                raise Refused(f"The kinds are {', '.join(MachineEvent.Kind.values)}.", "kind")
+            events = events.filter(kind=kind)
+        page = self.paginate_queryset(events)
         return self.get_paginated_response(MachineEventSerializer(page, many=True).data)
 
 

@@ -78,6 +78,7 @@ def test_two_machines_can_swap_places_and_an_old_list_ends_no_repair(take, world
         ("n1,hq,,,9", "has a position, but no rack"),
         ("n1,hq,,B9", "is new, so it needs a Site"),
         ("n1", "is new, so it needs a Cluster"),
+        ("Total,hq", "a row of totals"),
         ("n1,moon", "There is no cluster 'moon'"),
         ("n[1-4],hq", "can't be one node's name"),
         ("HQ-H100-1", "is already on row 2"),
@@ -102,7 +103,7 @@ def test_a_bad_row_is_named_and_nothing_is_kept(take, row, said):
 
 @pytest.mark.parametrize("heading", ["Password", "bmc_pass", "iDRAC PW", "BMCPasswd"])
 def test_a_column_of_passwords_is_refused(take, heading):
-    with pytest.raises(Refused, match="Row 1: .* seems to hold passwords"):
+    with pytest.raises(Refused, match=r"Row 1: .* seems to hold passwords"):
         take(SHEET.replace("Notes", heading))
 
 

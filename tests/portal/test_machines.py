@@ -19,7 +19,6 @@ from scheduling.models import Attempt
 from tenants.admin.cells import list_url, page_url
 from tenants.errors import Refused
 from tenants.models import AuditEntry
-from tests.support.command import command_of  # noqa: F401
 from tests.support.pages import socket, start, visitor, words
 
 NODE = "hq-h100-1"
@@ -69,7 +68,7 @@ def test_a_site_file_is_applied_once_and_names_the_line_of_a_clash(world, machin
         apply_site(world.staff, SITE.replace("position: 7", "position: 4").encode())
 
 
-def test_staff_describe_machines_with_the_command(committed, world, machine, command_of, tmp_path):  # noqa: F811
+def test_staff_describe_machines_with_the_command(committed, world, machine, command_of, tmp_path):
     run = command_of(world.staff)
     run("hardware site set Annex --budget-watts 100")
     assert run("--json hardware site set annex --budget-watts none")["budget_watts"] is None
@@ -101,7 +100,7 @@ def test_staff_describe_machines_with_the_command(committed, world, machine, com
     assert "staff" in command_of(world.customer("aurora").owner)("hardware list", fails=True)
 
 
-def test_a_command_is_approved_by_confirming_and_needs_force_over_work(committed, world, machine, command_of):  # noqa: F811
+def test_a_command_is_approved_by_confirming_and_needs_force_over_work(committed, world, machine, command_of):
     run, workload, cycle = (
         command_of(world.staff),
         run_work(world),
