@@ -8,8 +8,9 @@ from federation.hardware.records import GpuReading
 from federation.models import Cluster, Machine, Rack, Site
 
 PUBLIC = set()
-SHARED_OBJECTS = set()
-STAFF_OBJECTS = ("api:machine-", "api:rack-", "api:power-site-")
+SHARED_OBJECTS = {f"api:machine-{route}" for route in ("detail", "lifecycle", "command", "events")}
+SHARED_OBJECTS |= {"api:rack-detail", "api:power-site-detail"}
+STAFF_OBJECTS = ()
 FIELDS = {"lifecycle": "repair", "operation": "on"}
 
 
