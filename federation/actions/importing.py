@@ -101,7 +101,7 @@ class _Import:
         given: dict[str, object] = {c: n for c, n in entry.numbers.items() if c not in OF_A_RACK}
         if rack:
             given["rack"] = rack
-        changed = save_machine(self.actor, machine, alone=False, **texts, **given)  # type: ignore[arg-type]
+        changed = save_machine(self.actor, machine, alone=False, **texts, **given)
         self._tell(f"machine {machine}", new, changed)
         # An old list must not return a machine from repair.
         if stage and new:

@@ -184,7 +184,9 @@ def _slots(clusters: dict[int, str]) -> Iterator[tuple[int | None, int, Slot]]:
 def draw_racks() -> str:
     """For staff only."""
     clusters = dict(Cluster.objects.values_list("pk", "name"))
-    racked, loose, everything = defaultdict(list), defaultdict(list), []
+    racked: dict[int, list[Slot]] = defaultdict(list)
+    loose: dict[int, list[Slot]] = defaultdict(list)
+    everything = []
     for rack_id, cluster, slot in _slots(clusters):
         (racked[rack_id] if rack_id else loose[cluster]).append(slot)
         everything.append(slot)

@@ -187,12 +187,12 @@ class Machines(Door, ReadOnlyModelViewSet[Machine]):
     @action(detail=True, filterset_class=None, ordering=("-at", "-id"))
     def events(self, request: Request, pk: str) -> Response:
         """Its history, newest first."""
-        events = self.get_object().events.all()
+        events: Any = self.get_object().events.all()
         if kind := request.query_params.get("kind"):
             if kind not in MachineEvent.Kind.values:
                 raise Refused(f"The kinds are {', '.join(MachineEvent.Kind.values)}.", "kind")
             events = events.filter(kind=kind)
-        page = self.paginate_queryset(events)
+        page: Any = self.paginate_queryset(events)
         return self.get_paginated_response(MachineEventSerializer(page, many=True).data)
 
 
