@@ -20,7 +20,9 @@ HOLDING = Actor(rule="a node stays drained for as long as Moorage has a reason")
 
 
 def taken_by_a_person(state: str, reason: str) -> bool:
-    return state != NodeState.UP and bool(reason) and not reason.startswith((MARK, *SLURMS_OWN))
+    """Slurm's own reasons count only word for word, since a person's may begin the same way."""
+    slurms = all(part in SLURMS_OWN for part in reason.split(" : "))
+    return state != NodeState.UP and bool(reason) and not (slurms or reason.startswith(MARK))
 
 
 def working() -> Q:

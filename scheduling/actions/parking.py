@@ -172,11 +172,19 @@ class _Parking:
             answers=node is not None and node.state != NodeState.DOWN,
             shut=seen.shut_by(NodeHold.SLEEP) and seen.marked,
             on={Power.ON.value: True, Power.OFF.value: False}.get(machine.power) if current else None,
+            unsent=request is not None and request.state == ChangeRequest.State.APPROVED,
             refused=bool(
                 row and row.stage in COMMANDS and not waiting and not (request and request.state == "applied")
             ),
             was_missed=bool(row and row.was_missed),
         )
+
+    def _withdraw(self, seen: Seen) -> bool:
+        """False if the site worker has just taken up its shutdown."""
+        operation, states = self.sleeps[seen.machine.pk].operation, ChangeRequest.State
+        assert operation
+        unsent = ChangeRequest.objects.filter(pk=operation.request_id, state=states.APPROVED)
+        return bool(unsent.update(state=states.REJECTED, result="It is to stay on.", finished_at=self.now))
 
     def keep_sleep(self, wants: Sequence[Want], held: set[Key]) -> None:
         wanted, troubled = {key for want in wants for key in want.nodes}, dict(self.incidents)
@@ -193,6 +201,9 @@ class _Parking:
         for (cluster, _), pool in pools.items():
             for turn in turns(pool, self._rules(cluster), wanted, self.now.timestamp()):
                 seen = self.plant.machines[turn.key]
+                stays_on = turn.stage == Stage.BUSY and self._stage(seen) == Stage.STOPPING
+                if stays_on and not self._withdraw(seen):
+                    continue
                 if not (turn.stage == Stage.WAKING and NodeHold.EMERGENCY in seen.holds):
                     _take(seen.machine, turn, self.now)
 

@@ -10,7 +10,7 @@ from federation.actions.holds import MARK, hold_node, release_node, taken_by_a_p
 from federation.actions.lifecycle import set_lifecycle
 from federation.actions.operations import request_operation
 from federation.hardware.records import Power
-from federation.models import BmcOperation, Cluster, Machine, Node
+from federation.models import BmcOperation, Cluster, Machine, Node, NodeHold
 from federation.slurm.records import NodeState
 from scheduling.actions import checking
 from scheduling.actions.evicting import evict
@@ -107,6 +107,7 @@ def _facts(incident: Incident, now: datetime) -> Facts:
         repairs=repairs.count() if stage == Stage.EVACUATING else 0,
         command=command,
         back=_is_back(incident),
+        halted=stage == Stage.RECOVERING and machine.holds.filter(holder=NodeHold.EMERGENCY).exists(),
         check=check,
         why=why.strip(),
         overdue=now > incident.since + (checking.LONGEST if stage == Stage.CHECKING else TO_COME_BACK),

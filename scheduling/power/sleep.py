@@ -47,6 +47,7 @@ class Sleeper:
     answers: bool = True  # as far as Slurm knows
     shut: bool = False  # seen to be drained before its jobs were last listed
     on: bool | None = None  # by a reading that began after the stage did
+    unsent: bool = False  # its last command can still be withdrawn
     refused: bool = False  # its last command failed
     was_missed: bool = False  # Slurm noticed that it was gone, so it will notice that it is back
 
@@ -70,6 +71,8 @@ def _next(node: Sleeper, rules: Rules, now: float, *, wanted: bool) -> tuple[Sta
             return Stage.BUSY, ""
         case Stage.DRAINING if node.shut:
             return Stage.STOPPING, "It is idle."
+        case Stage.STOPPING if node.unsent and (late or node.up or not (node.empty and node.ours)):
+            return Stage.BUSY, ""
         case Stage.STOPPING if node.on is False:
             return Stage.ASLEEP, ""
         case Stage.STOPPING if node.on and (node.refused or late):

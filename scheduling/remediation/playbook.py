@@ -57,6 +57,7 @@ class Facts:
     repairs: int = 0  # earlier ones, within a day
     command: Outcome = Outcome.WAITING
     back: bool = False  # it is on, and its signal has been read since the command
+    halted: bool = False  # by a power emergency, so no job could start on it
     check: Outcome = Outcome.WAITING
     why: str = ""  # the command or the check failed
     overdue: bool = False
@@ -109,6 +110,8 @@ def _recovering(facts: Facts) -> Turn:
         well, waiting = facts.over, "Waiting for the signal to go."
     else:
         well, waiting = facts.back and not facts.present, "Waiting for it to come back."
+    if well and facts.halted:
+        return Turn(Stage.RECOVERING, "Its check waits for the power emergency to end.")
     if well:
         return Turn(Stage.CHECKING, "Running the check job.")
     if facts.overdue and facts.remedy != Remedy.DRAIN:

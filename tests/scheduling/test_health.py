@@ -6,10 +6,10 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
-from federation.actions.holds import change_for, wanted_reasons
+from federation.actions.holds import change_for, set_holds, wanted_reasons
 from federation.actions.lifecycle import enlist_nodes, set_lifecycle
 from federation.hardware.records import GpuReading
-from federation.models import BmcOperation, Cluster, Machine, Node
+from federation.models import BmcOperation, Cluster, Machine, Node, NodeHold
 from scheduling.actions.contracts import sellable_gpus
 from scheduling.actions.covering import check_cover
 from scheduling.actions.health_rules import add_rule, change_rule, remove_rule
@@ -198,6 +198,31 @@ def test_a_node_that_a_person_drained_is_never_commanded_or_resumed(rule, first)
     says(health="ok")
     passes(hours=1)
     assert (stage(), Node.objects.get(name=NODE).reason) == ("resolved", "swapping a cable")
+
+
+@pytest.mark.parametrize(
+    ("reason", "change"),
+    [
+        ("Not responding", "moorage: Fault"),
+        ("Not responding : Node unexpectedly rebooted", "moorage: Fault"),
+        ("Not responding to ssh, ticket 41", None),
+    ],
+)
+def test_a_persons_reason_is_not_mistaken_for_slurms(reason, change):
+    assert change_for("down", reason, "moorage: Fault") == change
+
+
+def test_a_mended_node_is_checked_after_a_power_emergency_and_not_quarantined_in_it(world, rule):
+    change_rule(world.staff, rule, automatic=True)
+    says(health="critical")
+    set_holds(NodeHold.EMERGENCY, {Machine.objects.get(name=NODE).pk: "emergency at hall"})
+    cycled(health="ok")
+    passes(hours=2)
+    assert stage() == "recovering"
+    set_holds(NodeHold.EMERGENCY, {})
+    turn()
+    checked()
+    assert (stage(), node()) == ("resolved", "up")
 
 
 def test_a_command_is_withdrawn_if_work_got_onto_the_node_while_it_waited(world, rule):

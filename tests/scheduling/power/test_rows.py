@@ -254,6 +254,17 @@ def test_a_node_that_took_a_job_or_that_a_person_drained_is_not_shut_down(acme, 
     assert (commands(), drained()) == ([], [A100, H2])
 
 
+def test_an_unsent_shutdown_is_withdrawn_from_a_node_that_was_resumed_or_taken(acme, sleepy):
+    for _ in range(6):
+        if not commands():
+            turn()
+    Node.objects.filter(name=H1).update(state="up", reason="", busy=[0])
+    Node.objects.filter(name=H2).update(reason="Cabling")
+    park_nodes()
+    turn(3)
+    assert (off(), drained()) == ([A100], [A100, H2])
+
+
 def test_nodes_wake_ahead_of_a_reservation_but_not_in_an_emergency(world, acme, sleepy):
     turn(6)
     now, site = timezone.now(), Rack.objects.get().site
