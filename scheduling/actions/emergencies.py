@@ -201,7 +201,9 @@ def _shed(emergency: Emergency) -> None:
 def _write_cap(cap: PowerCap, now: datetime) -> None:
     """One command at a time for a machine, so that a late cap can't follow its own undoing."""
     over = cap.emergency is None or cap.emergency.cleared_at is not None
-    wanted, last = str((cap.earlier_watts if over else cap.watts) or ""), cap.operation
+    # Some BMCs report a huge limit where they have none.
+    watts = min((cap.earlier_watts if over else cap.watts) or 0, MOST_WATTS)
+    wanted, last = str(watts or ""), cap.operation
     if not _speaks_redfish(cap.machine) or (over and last is None):
         cap.delete()
         return

@@ -14,7 +14,7 @@ from federation.models import Machine, MachineEvent
 from federation.signals import machines_changed
 from scheduling.actions import states
 from scheduling.actions.checking import end_check
-from scheduling.models import Attempt, Incident
+from scheduling.models import Attempt, Incident, Occupancy
 from scheduling.remediation.playbook import Remedy, Stage
 from tenants.access import Actor
 from tenants.actions import audit
@@ -70,6 +70,12 @@ def attempts_on(machine: Machine) -> list[Attempt]:
         cluster=machine.cluster_id, ended_at=None, nodes__contains=[machine.name]
     )
     return list(running.exclude(state=Attempt.State.QUEUED))
+
+
+def has_work(machine: Machine) -> bool:
+    """The site's own jobs count too."""
+    holdings = Occupancy.objects.filter(cluster=machine.cluster_id).values_list("holdings", flat=True).first()
+    return any(node == machine.name for node, *_ in holdings or ()) or bool(attempts_on(machine))
 
 
 def _tell_owners(incident: Incident, gpus: Collection[int]) -> None:

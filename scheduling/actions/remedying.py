@@ -19,12 +19,13 @@ from scheduling.actions.incidents import (
     INCIDENTS_LOCK,
     attempts_on,
     enter,
+    has_work,
     holder_of,
     let_go,
     withdraw_command,
 )
 from scheduling.actions.signalling import course_of
-from scheduling.models import Incident, Occupancy
+from scheduling.models import Incident
 from scheduling.remediation.playbook import OUT, Facts, Outcome, Remedy, Stage, Turn, turn
 from scheduling.remediation.signals import OF_GPUS
 from tenants.locks import lock_until_commit
@@ -54,13 +55,12 @@ def _obstacle(incident: Incident) -> str:
 
 
 def _is_empty(incident: Incident) -> bool:
-    """By a poll that began after the drain. The site's own jobs count too."""
+    """By a poll that began after the drain."""
     machine, cluster = incident.machine, incident.machine.cluster
     settled = incident.since + timedelta(seconds=settings.POLL_SECONDS)
     if incident.stage == Stage.EVACUATING and (cluster.last_seen_at or incident.since) < settled:
         return False
-    holdings = Occupancy.objects.filter(cluster=cluster).values_list("holdings", flat=True).first() or ()
-    return not (any(node == machine.name for node, *_ in holdings) or attempts_on(machine))
+    return not has_work(machine)
 
 
 def _command(incident: Incident) -> tuple[Outcome, str]:

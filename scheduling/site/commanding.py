@@ -21,8 +21,11 @@ from federation.actions.operations import checked_argument, describe
 from federation.bmcs import bmc_of
 from federation.hardware.bmc import Bmc, BmcError, Declined, Switch, Unsure
 from federation.hardware.records import Health, Power
-from federation.models import BmcOperation, Cluster, Machine, MachineEvent
+from federation.models import BmcOperation, Cluster, Machine, MachineEvent, Node
 from federation.signals import machines_changed
+from federation.slurm.records import NodeState
+from scheduling.actions.incidents import has_work
+from scheduling.models import Incident
 from scheduling.site.polling import poll_soon
 from tenants.actions.requests import due_requests, finish_request, postpone_requests
 from tenants.errors import Refused
@@ -166,6 +169,11 @@ def _follow(operation: BmcOperation) -> Turn:
         _look_again(operation, why)
 
 
+def _may_have_work(machine: Machine) -> bool:
+    up = Node.objects.filter(cluster=machine.cluster_id, name=machine.name, state=NodeState.UP)
+    return up.exists() or has_work(machine)
+
+
 def _check(cluster: Cluster, operation: BmcOperation) -> None:
     machine, request = operation.machine, operation.request
     approved = (request.subject, request.changes)
@@ -176,6 +184,8 @@ def _check(cluster: Cluster, operation: BmcOperation) -> None:
         checked_argument(machine, Action(operation.action), operation.argument)
     except Refused as error:
         raise Declined(str(error)) from None
+    if Incident.objects.filter(operation=operation).exists() and _may_have_work(machine):
+        raise BmcError("Its node is no longer drained and empty.")  # the playbook then withdraws it
 
 
 def _turn(cluster: Cluster, operation: BmcOperation) -> Turn:

@@ -19,6 +19,7 @@ from scheduling.actions.sharing import share_out
 from scheduling.actions.signalling import read_signals
 from scheduling.models import Cause, HealthRule, Incident, Reservation, Share
 from scheduling.remediation.signals import Signal, Vitals, find
+from scheduling.site.commanding import command_bmcs
 from tenants.actions.requests import approve_request, reject_request
 from tenants.admin.cells import list_url, page_url
 from tenants.admin.operations import digest_of
@@ -231,6 +232,17 @@ def test_a_command_is_withdrawn_if_work_got_onto_the_node_while_it_waited(world,
     run(job)
     turn()
     assert (stage(), BmcOperation.objects.get().request.state) == ("evacuating", "rejected")
+
+
+def test_the_site_worker_does_not_cycle_a_node_that_was_resumed_after_the_approval(world, rule):
+    change_rule(world.staff, rule, automatic=True)
+    says(health="critical")
+    Node.objects.update(state="up", reason="")
+    command_bmcs(Cluster.objects.get(name="hq"))
+    operation = BmcOperation.objects.get()
+    assert (operation.sent_at, operation.request.result) == (None, "Its node is no longer drained and empty.")
+    advance_incidents()
+    assert (stage(), fresh(operation.request).state) == ("draining", "rejected")
 
 
 def test_work_that_outstays_the_rules_patience_is_evicted(world, rule):

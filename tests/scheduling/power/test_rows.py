@@ -153,6 +153,15 @@ def test_earlier_caps_survive_a_second_emergency_a_dying_worker_and_a_refusal(wo
     assert (Machine.objects.get(name=H1).cap_watts, PowerCap.objects.count()) == (6500, 0)
 
 
+def test_an_earlier_cap_beyond_any_that_can_be_set_does_not_stop_the_restoring(world, hall):
+    declare_emergency(world.staff, hall)
+    turn(3)
+    PowerCap.objects.update(earlier_watts=2**31 - 1)
+    clear_emergency(world.staff, hall)
+    turn(3)
+    assert (Machine.objects.get(name=H1).cap_watts, PowerCap.objects.count()) == (1_000_000, 0)
+
+
 def test_a_node_with_a_fault_is_still_emptied_in_an_emergency(world, hall):
     declare_emergency(world.staff, hall)
     turn()
