@@ -86,10 +86,11 @@ class Mover:
         text = (self.state / "steps").read_text() if (self.state / "steps").exists() else ""
         return [(int(line.split()[0]), int(line.split()[1]), *line.split()[2:]) for line in text.splitlines()]
 
-    def progresses(self, attempt):
-        before = len(self.steps())
+    def progresses(self, attempt, or_later=False):
+        """A restart may be recalled before it starts, and then goes on under a later number."""
+        before, numbers = len(self.steps()), range(attempt, 99 if or_later else attempt + 1)
         self.lab.until(
-            lambda: len(steps := self.steps()) > before + 1 and steps[-1][0] == attempt,
+            lambda: len(steps := self.steps()) > before + 1 and steps[-1][0] in numbers,
             f"attempt {attempt} to make progress",
             self.explain,
         )

@@ -50,7 +50,7 @@ def bystander():
 
 
 @pytest.mark.parametrize(
-    ("offset", "service"), [(0, "web"), (25, "slurmd-standby"), (PORT_COUNT - 1, "provider")]
+    ("offset", "service"), [(0, "web"), (25, "slurmd-standby"), (27, "provider"), (PORT_COUNT - 1, "bmc")]
 )
 def test_a_taken_port_is_named_and_nothing_starts(folder, offset, service):
     port = free_ports(PORT_COUNT)

@@ -168,7 +168,7 @@ def test_a_handoff_job_that_is_preempted_moves_if_there_is_room_and_otherwise_sa
         assert job.phase("done").trigger == "preemption"
     else:
         cancel_workload(urgent.member, stronger)
-    job.progresses(2)
+    job.progresses(2, or_later=not room)
     assert job.attempts()[0] == ("lab", "moved" if room else "preempted")
     assert job.each_step_was_made_once()
 
@@ -261,7 +261,7 @@ def test_a_checkpoint_whose_destination_dies_while_it_saves_starts_again_from_wh
     pair.until(lambda: job.attempts()[1] == ("twin", "cancelled"), "the destination's end")
     job.release("save")
     job.phase("failed")
-    job.progresses(3)
+    job.progresses(3, or_later=True)
     assert job.each_step_was_made_once()
 
 
