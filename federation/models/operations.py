@@ -1,4 +1,7 @@
+from typing import ClassVar, Self
+
 from django.db import models
+from django_scopes import ScopedManager
 
 from federation.models.machines import Machine
 from tenants.models import ChangeRequest
@@ -25,6 +28,8 @@ class BmcOperation(models.Model):
     sent_at = models.DateTimeField(null=True, blank=True, help_text="From then on, the BMC may have done it.")
     taken_at = models.DateTimeField(null=True, blank=True, help_text="When the BMC said that it would.")
     awaited = models.CharField(max_length=10, blank=True, help_text="The power that what was sent leads to.")
+
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="request__tenant")
 
     class Meta:
         ordering = ["-id"]

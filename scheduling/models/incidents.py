@@ -1,6 +1,9 @@
+from typing import ClassVar, Self
+
 from django.core.validators import MaxValueValidator
 from django.db import models
 from django.utils import timezone
+from django_scopes import ScopedManager
 
 from federation.models import BmcOperation, Cluster, Machine
 from scheduling.models.reservations import Reservation
@@ -90,6 +93,8 @@ class Incident(models.Model):
     check_job = models.ForeignKey(Workload, models.SET_NULL, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True)
+
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="check_job__project__tenant")
 
     class Meta:
         ordering = ["-id"]

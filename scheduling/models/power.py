@@ -1,8 +1,11 @@
 """Emergencies of power, and nodes that sleep."""
 
+from typing import ClassVar, Self
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
+from django_scopes import ScopedManager
 
 from federation.models import BmcOperation, Cluster, Machine, Site
 from scheduling.power.sleep import Stage
@@ -68,6 +71,8 @@ class PowerCap(models.Model):
     earlier_watts = models.PositiveIntegerField(null=True, blank=True)
     operation = models.ForeignKey(BmcOperation, models.SET_NULL, null=True, related_name="+")
 
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="operation__request__tenant")
+
     def __str__(self) -> str:
         return f"Cap on {self.machine}"
 
@@ -108,6 +113,8 @@ class Sleep(models.Model):
     was_missed = models.BooleanField(default=False, help_text="Slurm noticed that it was off.")
     note = models.CharField(max_length=200, blank=True)
     operation = models.ForeignKey(BmcOperation, models.SET_NULL, null=True, related_name="+")
+
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="operation__request__tenant")
 
     def __str__(self) -> str:
         return f"{self.machine} is {self.stage}"

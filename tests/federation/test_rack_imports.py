@@ -39,7 +39,9 @@ def workbook(text):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("data", [SHEET, SHEET.replace(",", ";").encode("utf-16"), workbook(SHEET)], ids=len)
+@pytest.mark.parametrize(
+    "data", [SHEET, SHEET.replace(",", ";").encode("utf-16"), workbook(SHEET)], ids=["csv", "utf-16", "xlsx"]
+)
 def test_a_sheet_places_machines_and_changes_nothing_the_second_time(take, data):
     foreseen = take(data, dry_run=True)
     assert (placed(), Site.objects.count()) == ([], 0)

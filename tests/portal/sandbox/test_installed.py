@@ -148,9 +148,9 @@ def check_what_runs(newcomer, info, port):
         assert {model: 8 * count for model, count in models.items()} == GPUS[name]
     found = listeners(processes_using(newcomer.sandbox))
     assert {address for _, address, _ in found} == {"127.0.0.1"}
-    # Installed without its extras, it runs all but the hub and the provider, whose ports are the last.
+    # Installed without its extras, it runs all but the hub and the provider.
     assert (info["hub_url"], info["oidc_url"]) == (None, None)
-    assert {number for _, _, number in found} == set(range(port, port + PORT_COUNT - 2))
+    assert {number for _, _, number in found} == set(range(port, port + PORT_COUNT)) - {port + 26, port + 27}
     # Templates and static files come from the installed packages.
     with httpx.Client(base_url=info["url"], follow_redirects=True, trust_env=False, timeout=60) as browser:
         assets = re.findall(r'"(/static/[^"]+)"', browser.get("/accounts/login/").raise_for_status().text)
