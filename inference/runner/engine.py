@@ -142,5 +142,5 @@ class Engine:
 
 def _threads() -> int:
     usable = len(os.sched_getaffinity(0))
-    given = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    given = os.environ.get("SLURM_CPUS_ON_NODE") or os.environ.get("MOORAGE_CPUS", "")
     return max(1, min(usable, int(given))) if given.isdigit() else usable

@@ -40,7 +40,8 @@ class Runner:
         self.asked_to_stop = False
         for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "asked_to_stop", True))
-        self.relay = Relay(secret, os.environ.get("MOORAGE_RUNNER_HOST", ""))
+        port = int(os.environ.pop("MOORAGE_RUNNER_PORT", 0))  # a pod has an address to itself
+        self.relay = Relay(secret, os.environ.get("MOORAGE_RUNNER_HOST", ""), port)
         self.status = Status(self.relay.port, "")
         self.cached: Optional[Tuple[Tuple[str, int], ...]] = None
         self.supply: Optional[Supply] = None
@@ -165,6 +166,9 @@ class Runner:
     def _fail(self, detail: str) -> None:
         self.relay.say(proof.UNWELL)
         self._report(status.FAILED, detail)
+        if os.environ.get("MOORAGE_LAST_WORDS"):  # Kubernetes keeps this file when the container has ended
+            with contextlib.suppress(OSError), open(os.environ["MOORAGE_LAST_WORDS"], "wb") as file:
+                file.write(status.tidy(detail).encode())
         self._let_talks_end()
 
     def _let_talks_end(self) -> None:
@@ -192,6 +196,7 @@ class Runner:
             return
         changed = phase != self.status.phase
         self.status = Status(self.relay.port, phase, detail, self.cached)
+        self.relay.status = status.encode(self.status._replace(cache=None))
         with contextlib.suppress(OSError):
             if changed or phase != status.FETCHING:
                 os.write(1, f"moorage: {status.tidy(detail)}\n".encode())

@@ -8,7 +8,7 @@ Ports are reused, so every connection begins with these lines:
 
 After `talk`, the connection is the engine's. After `watch`, the replica sends its condition as a line
 whenever that changes, and at least every WATCH_SECONDS. `let-in` is a `watch` that also tells a replica
-at its gate to start.
+at its gate to start. After `ask`, the replica sends its status as a line, and closes.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ import os
 from typing import Optional, Tuple
 
 VERSION = "moorage1"
-TALK, WATCH, LET_IN = "talk", "watch", "let-in"
+TALK, WATCH, LET_IN, ASK = "talk", "watch", "let-in", "ask"
 STARTING, READY, UNWELL, DRAINING = "starting", "ready", "unwell", "draining"
 WATCH_SECONDS = 2
 LONGEST_LINE = 200
@@ -51,7 +51,7 @@ def greeting(purpose: str) -> Tuple[bytes, str]:
 def answer(secret: str, line: bytes) -> Optional[Tuple[str, bytes, bytes]]:
     """The replica's part: the purpose, its line, and the line that must come back. None for a stranger."""
     words = _words(line, 3)
-    if words is None or words[0] != VERSION or words[1] not in (TALK, WATCH, LET_IN):
+    if words is None or words[0] != VERSION or words[1] not in (TALK, WATCH, LET_IN, ASK):
         return None
     own = os.urandom(16).hex()
     proof, expected = sign(secret, "replica " + words[2]), sign(secret, "gateway " + own)

@@ -22,17 +22,18 @@ Address = Union[Tuple[str, int], str]  # a host and a port, or a Unix socket
 class Relay:
     """Runs in a thread of its own. Its methods are for the other threads."""
 
-    def __init__(self, secret: str, host: str) -> None:
+    def __init__(self, secret: str, host: str, port: int = 0) -> None:
         self.secret = secret
         self.condition = proof.STARTING
         self.let_in = False
+        self.status = b""  # for a site worker that can't read the status file
         self.engine: Address = ""
         self.written_at = 0.0  # when a request that changes something last began, by the monotonic clock
         self.talks: Set[Caller] = set()
         self.watches: Set[Caller] = set()
         self.loop = asyncio.new_event_loop()
         _allow_open_files()
-        listener = _bound(host)
+        listener = _bound(host, port)
         self.port: int = listener.getsockname()[1]
         self.loop.run_until_complete(
             self.loop.create_server(lambda: Caller(self), sock=listener, backlog=BACKLOG)
@@ -161,7 +162,10 @@ class Caller(End):
         self.timer.cancel()
         if self.purpose == proof.LET_IN:
             self.relay.let_in = True
-        if self.purpose != proof.TALK:
+        if self.purpose == proof.ASK:
+            self.transport.write(self.relay.status + b"\n")
+            self.transport.close()
+        elif self.purpose != proof.TALK:
             self.relay.watches.add(self)
             self.tell()
         else:
@@ -196,15 +200,19 @@ class EngineEnd(End):
         transport.write(early)
 
 
-def _bound(host: str) -> socket.socket:
+def _bound(host: str, port: int) -> socket.socket:
     if not host:
         with contextlib.suppress(OSError):
             listener = socket.socket(socket.AF_INET6)
             listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-            listener.bind(("::", 0))
-            return listener
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.bind((host, 0))
+            return _bind(listener, "::", port)
+    return _bind(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET), host, port)
+
+
+def _bind(listener: socket.socket, host: str, port: int) -> socket.socket:
+    # A container that is started again finds its last connections on the port.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(port))
+    listener.bind((host, port))
     return listener
 
 

@@ -27,10 +27,14 @@ def tidy(detail: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in detail).split())[:LONGEST_DETAIL]
 
 
-def write(path: str, status: Status) -> None:
+def encode(status: Status) -> bytes:
     cache = status.cache and status.cache[:MOST_ENTRIES]
-    with open(path + ".new", "w") as file:
-        json.dump(status._replace(detail=tidy(status.detail), cache=cache)._asdict(), file)
+    return json.dumps(status._replace(detail=tidy(status.detail), cache=cache)._asdict()).encode()
+
+
+def write(path: str, status: Status) -> None:
+    with open(path + ".new", "wb") as file:
+        file.write(encode(status))
     os.replace(path + ".new", path)
 
 
