@@ -47,6 +47,10 @@ class Endpoint(models.Model):
         ON_DEMAND = "on-demand", "On demand"
         ALWAYS_ON = "always-on", "Always on"
 
+    class Runtime(models.TextChoices):
+        SLURM = "slurm"
+        KUBERNETES = "kubernetes"
+
     class State(models.TextChoices):
         INSPECTING = "inspecting"  # its config has yet to be read
         UNLOADED = "unloaded"
@@ -72,7 +76,7 @@ class Endpoint(models.Model):
     file = models.CharField(max_length=300, blank=True, help_text="Which of the source's GGUF files to load.")
     engine = models.CharField(max_length=10, choices=Engine, blank=True)
     task = models.CharField(max_length=10, choices=Task, default=Task.GENERATE)
-    image = models.CharField(max_length=500, blank=True, help_text="An Enroot image that has the engine.")
+    image = models.CharField(max_length=500, blank=True, help_text="A container image to run in.")
     arguments = models.JSONField(default=list, blank=True, help_text="More arguments for the engine.")
     anatomy = models.JSONField(default=dict, blank=True, help_text="What its config says about its size.")
 
@@ -91,6 +95,13 @@ class Endpoint(models.Model):
     )
     state_folder = models.CharField(max_length=400, blank=True, default="", db_default="", editable=False)
 
+    runtime = models.CharField(
+        max_length=10,
+        choices=Runtime,
+        default=Runtime.SLURM,
+        db_default=Runtime.SLURM.value,
+        help_text="With Kubernetes, it needs an image, and runs on the nodes that are lent to its tenant.",
+    )
     serving = models.CharField(max_length=10, choices=Serving, default=Serving.ON_DEMAND)
     tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True, help_text="Of its minimum.")
     cluster = models.ForeignKey(Cluster, models.PROTECT, null=True, blank=True, related_name="+")
@@ -178,6 +189,10 @@ class Endpoint(models.Model):
     @property
     def in_folder(self) -> bool:
         return self.source.startswith("/")
+
+    @property
+    def on_kubernetes(self) -> bool:
+        return self.runtime == self.Runtime.KUBERNETES
 
     @property
     def uninspected(self) -> bool:

@@ -43,6 +43,19 @@ class Replica(models.Model):
         default=False, db_default=False, help_text="Its runner starts nothing until it is let in."
     )
     let_in_at = models.DateTimeField(null=True, blank=True)
+    runtime = models.CharField(
+        max_length=10,
+        choices=Endpoint.Runtime,
+        default=Endpoint.Runtime.SLURM,
+        db_default=Endpoint.Runtime.SLURM.value,
+    )
+    # On Kubernetes its workload has no attempt, since the loan of the node is what holds the GPUs.
+    deployed_at = models.DateTimeField(null=True, blank=True, help_text="When its Deployment was made.")
+    pod = models.CharField(max_length=253, blank=True, default="", db_default="")
+    node = models.CharField(max_length=253, blank=True, default="", db_default="", help_text="Its pod's.")
+    last_output = models.TextField(
+        blank=True, default="", db_default="", help_text="The end of its pod's log, which goes with the pod."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
     ready_at = models.DateTimeField(null=True, blank=True)
     drained_at = models.DateTimeField(null=True, blank=True, help_text="When it left the routes.")
@@ -56,6 +69,10 @@ class Replica(models.Model):
 
     def __str__(self) -> str:
         return self.workload_id
+
+    @property
+    def on_kubernetes(self) -> bool:
+        return self.runtime == Endpoint.Runtime.KUBERNETES
 
 
 class CachedWeights(models.Model):
