@@ -1,0 +1,303 @@
+"""Bringing hosts to what an inventory says, with Ansible."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from federation.provisioning import choices as chosen
+from federation.provisioning import keys, variables
+from federation.provisioning.choices import DeployError
+from federation.provisioning.inventory import Host, Inventory
+
+__all__ = ["DeployError", "Event", "Result", "run"]
+
+PROJECT = Path(__file__).with_name("ansible")
+MOST_DETAIL = 1500
+FORKS = 32
+
+Outcome = Literal["ok", "changed", "skipped", "failed", "unreachable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    host: str
+    task: str
+    outcome: Outcome  # in a plan, "changed" is what would change
+    detail: str = ""  # never a secret
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    ok: bool
+    changed: int
+    access: dict[str, object]  # the values of the access file
+
+
+def run(
+    inventory: Inventory,
+    *,
+    folder: Path,
+    ssh_key: Path | None,
+    serving_user: str,
+    plan: bool,
+    removed: Sequence[Host] = (),
+    trust_new_keys: bool = False,
+    on_event: Callable[[Event], None],
+) -> Result:
+    """Every step first looks at its host, so the same call resumes a run that failed.
+
+    The site's choices, such as its repositories, are read from choices.yaml in the folder."""
+    from federation.provisioning.rendering import render
+
+    _require_programs(ssh_key)
+    folder = folder.resolve()
+    removed = [host for host in removed if all(host.name != kept.name for kept in inventory.hosts)]
+    with _locked(folder), tempfile.TemporaryDirectory(prefix="moorage-deploy-", dir="/tmp") as scratch:
+        choices = chosen.read_choices(folder / chosen.FILE)
+        keys.make_secrets(folder)
+        addresses = _resolve(inventory.hosts)
+        pins = _pin(inventory.hosts, folder, trust_new_keys)
+        pins |= {host.name: _bare(host.host_key) for host in removed if host.host_key}
+        keys.write_pins(folder, pins)
+        for host in *inventory.hosts, *removed:
+            if host.name not in pins:
+                on_event(Event(host.name, "Connect", "skipped", "Its SSH host key is not known."))
+        groups = variables.groups(
+            inventory,
+            slurm_files=render(inventory),
+            choices=choices,
+            folder=folder,
+            serving_user=serving_user,
+            pins=pins,
+            addresses=addresses,
+            removed=removed,
+        )
+        (Path(scratch) / "hosts.yaml").write_text(variables.dump(groups))
+        # ssh would split the folder's path at spaces, and expand its percent signs.
+        shutil.copy(folder / keys.KNOWN_HOSTS, scratch)
+        if ssh_key:
+            (Path(scratch) / "key").symlink_to(ssh_key.resolve())
+        optional = {host.name for host in removed} | {host.name for host in inventory.hosts if host.cloud}
+        listener = Listener(on_event, optional, (folder / keys.PASSWORD).read_text())
+        ok = _play(Path(scratch), plan, listener)
+        if ok and not plan and removed:
+            # A machine that comes back may have been installed again.
+            keys.write_pins(folder, {h.name: pins[h.name] for h in inventory.hosts if h.name in pins})
+        return Result(ok, listener.changed, variables.access(inventory, choices, folder, pins))
+
+
+class Listener:
+    """Turns ansible-runner's events into ours."""
+
+    def __init__(self, on_event: Callable[[Event], None], optional: set[str], password: str) -> None:
+        self._on_event, self._optional, self._password = on_event, optional, password
+        self.changed = self.failures = 0
+        self.finished = False
+        self.error: BaseException | None = None
+        self.printed: list[str] = []
+
+    def __call__(self, raw: dict[str, Any]) -> bool:
+        self.finished |= raw.get("event") == "playbook_on_stats"
+        if raw.get("event") in ("verbose", "error"):
+            self.printed.append(raw.get("stdout", ""))
+        if not self.error and (event := self._read(raw.get("event", ""), raw.get("event_data", {}))):
+            self.changed += event.outcome == "changed"
+            self.failures += event.outcome in ("failed", "unreachable")
+            try:
+                self._on_event(event)
+            except BaseException as error:  # raised again, once Ansible has been stopped
+                self.error = error
+        return False  # so that no event is written to disk
+
+    def _read(self, kind: str, data: dict[str, Any]) -> Event | None:
+        result, host = data.get("res") or {}, data.get("host", "")
+        outcome: Outcome
+        if kind == "runner_on_unreachable":
+            outcome, detail = "skipped" if host in self._optional else "unreachable", _why(result)
+            if "Host key verification failed" in detail:
+                detail = "Its SSH host key is not the pinned one. If it was installed again, give the new host_key."
+        elif kind == "runner_on_failed":
+            outcome, detail = "failed", _why(result)
+        elif kind != "runner_on_ok" or "include_" in data.get("task_action", ""):
+            return None
+        elif result.get("changed"):
+            outcome, detail = "changed", _what(result, data.get("task_action", ""))
+        else:
+            outcome, detail = "ok", ""
+        return Event(host, data.get("task", ""), outcome, self.tidy(detail))
+
+    def tidy(self, text: str) -> str:
+        text = " ".join(text.replace(self._password, "***").split())
+        return text if len(text) <= MOST_DETAIL else f"{text[:300]} ... {text[305 - MOST_DETAIL :]}"
+
+
+def _why(result: dict[str, Any]) -> str:
+    if failed := [
+        item for item in result.get("results", ()) if isinstance(item, dict) and item.get("failed")
+    ]:
+        return _why(failed[0])
+    if "censored" in result:
+        return "Its output is hidden, because it handles a secret."
+    message, errors = str(result.get("msg", "")), str(result.get("stderr") or result.get("stdout") or "")
+    if "non-zero return code" in message and errors:
+        return errors
+    return message if errors.strip() in message else f"{message} {errors}"
+
+
+def _what(result: dict[str, Any], action: str) -> str:
+    if action.endswith("debug") and "results" not in result:
+        return str(result.get("msg", ""))
+    items = [
+        each.get("item")
+        for each in result.get("results", ())
+        if isinstance(each, dict) and each.get("changed")
+    ]
+    names = [
+        (item.get("dest") or item.get("path") or item.get("name")) if isinstance(item, dict) else item
+        for item in items
+    ]
+    return ", ".join(str(name) for name in names if name)
+
+
+def _require_programs(ssh_key: Path | None) -> None:
+    try:
+        import ansible_runner  # noqa: F401
+    except ImportError:
+        raise DeployError(
+            "Deploying needs Ansible. In Moorage's checkout, run: pip install '.[deploy]'"
+        ) from None
+    if not shutil.which("ssh"):
+        raise DeployError("Deploying needs OpenSSH's client. Install it on this host.")
+    if ssh_key and not (ssh_key.is_file() and os.access(ssh_key, os.R_OK)):
+        raise DeployError(f"{ssh_key} can't be read. Name the private key that opens the hosts.")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise DeployError(f"{folder} can't be used: {error.strerror}.") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DeployError("Another deployment of this cluster is running. Wait for it to end.") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _resolve(hosts: Sequence[Host]) -> dict[str, str]:
+    addresses = {}
+    for host in hosts:
+        name = host.address or host.name
+        try:
+            addresses[host.name] = name if variables.is_ip(name) else _look_up(name)
+        except (OSError, UnicodeError):
+            if not host.cloud:
+                raise DeployError(
+                    f"{name} does not resolve. Give {host.name} an address in the inventory."
+                ) from None
+    return addresses
+
+
+def _look_up(name: str) -> str:
+    """The same one each time, and IPv4 if there is one."""
+    return min((row[0], str(row[4][0])) for row in socket.getaddrinfo(name, None))[1]
+
+
+def _bare(key: str) -> str:
+    return " ".join(key.split()[:2])
+
+
+def _pin(hosts: Sequence[Host], folder: Path, trust_new_keys: bool) -> dict[str, str]:
+    pins = keys.read_pins(folder) | {host.name: _bare(host.host_key) for host in hosts if host.host_key}
+    new = [host for host in hosts if host.name not in pins]
+    with ThreadPoolExecutor(FORKS) as pool:
+        offered = list(pool.map(lambda host: keys.scan(host.address or host.name, host.ssh_port), new))
+    if silent := [host.name for host, key in zip(new, offered, strict=True) if not key and not host.cloud]:
+        raise DeployError(
+            f"No SSH server answers on {', '.join(silent)}. Check the address and ssh_port of each."
+        )
+    found = {host.name: key for host, key in zip(new, offered, strict=True) if key}
+    if found and not trust_new_keys:
+        listed = "".join(f"\n  {name} {keys.fingerprint(key)}" for name, key in found.items())
+        raise DeployError(
+            "These hosts' SSH keys are new. Give each its host_key in the inventory, or compare them "
+            f"with the hosts' own and pass --trust-new-keys.{listed}"
+        )
+    return pins | found
+
+
+def environment(scratch: Path) -> dict[str, str]:
+    """Whatever this host's own Ansible and SSH are set to."""
+    options = {
+        "BatchMode": "yes",
+        "ControlMaster": "auto",
+        "ControlPersist": "60",
+        "GlobalKnownHostsFile": "/dev/null",
+        "ServerAliveInterval": "15",
+        "StrictHostKeyChecking": "yes",
+        "UpdateHostKeys": "no",
+        "UserKnownHostsFile": scratch / keys.KNOWN_HOSTS,
+    }
+    if (scratch / "key").exists():
+        options |= {"IdentitiesOnly": "yes", "IdentityFile": scratch / "key"}
+    return {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}",
+        "LC_ALL": "C.UTF-8",
+        "ANSIBLE_CONFIG": str(PROJECT / "ansible.cfg"),
+        "ANSIBLE_HOME": str(scratch / "home"),
+        "ANSIBLE_HOST_KEY_CHECKING": "true",  # ansible-runner would turn it off
+        "ANSIBLE_SSH_ARGS": shlex.join(["-F", "/dev/null", *(f"-o{n}={v}" for n, v in options.items())]),
+        "ANSIBLE_SSH_CONTROL_PATH_DIR": str(scratch / "sockets"),
+    }
+
+
+def _play(scratch: Path, plan: bool, listener: Listener) -> bool:
+    import ansible_runner
+
+    try:
+        done = ansible_runner.run(
+            private_data_dir=str(scratch),
+            project_dir=str(PROJECT),
+            playbook="site.yml",
+            inventory=str(scratch / "hosts.yaml"),
+            cmdline="--check" if plan else None,
+            forks=FORKS,
+            envvars=environment(scratch),
+            event_handler=listener,
+            # Given this, ansible-runner leaves the process's signal handlers alone.
+            cancel_callback=lambda: listener.error is not None,
+            settings={"pexpect_timeout": 0.5, "suppress_output_file": True},
+            suppress_env_files=True,
+            quiet=True,
+        )
+    finally:
+        _hang_up(scratch / "sockets")
+    if listener.error:
+        raise listener.error
+    if not listener.failures and not (listener.finished and done.rc == 0):
+        raise DeployError(
+            f"Ansible stopped with status {done.rc}. {listener.tidy(' '.join(listener.printed))}"
+        )
+    return not listener.failures
+
+
+def _hang_up(sockets: Path) -> None:
+    for path in sockets.glob("*"):
+        subprocess.run(["ssh", "-F", "/dev/null", "-S", str(path), "-O", "exit", "host"], capture_output=True)
