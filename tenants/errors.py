@@ -5,16 +5,7 @@ from collections.abc import Iterable
 from django.core.exceptions import ValidationError
 from django.db import models
 
-
-class Refused(Exception):
-    """The request is wrong, or can't be granted."""
-
-    code = "refused"
-    status = 400
-
-    def __init__(self, message: str, field: str = "") -> None:
-        super().__init__(message)
-        self.field = field  # the one at fault, if there is one
+from tenants.refusal import Refused
 
 
 class Forbidden(Refused):

@@ -10,7 +10,7 @@ from itertools import islice
 
 from charset_normalizer import from_bytes
 
-from tenants.errors import Refused
+from tenants.refusal import Refused
 
 MOST_BYTES = 5_000_000
 MOST_UNPACKED_BYTES = 50_000_000
