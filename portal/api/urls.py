@@ -22,6 +22,7 @@ from portal.approvals.api import Approvals
 from portal.approvals.rules_api import ApprovalRules
 from portal.notebooks.api import NotebookProfiles, Notebooks
 from scheduling.api.contracts import Contracts, Offboarding
+from scheduling.api.deployments import Deployments
 from scheduling.api.files import FileContent, Files, OwnUnixAccount, UploadPieces, Uploads
 from scheduling.api.health import HealthRules, Incidents
 from scheduling.api.job_templates import JobTemplates
@@ -44,6 +45,7 @@ from tenants.api.rosters import MemberImport
 from tenants.api.ssh_keys import SshKeys
 from tenants.api.tenants import Tenants
 from tenants.api.tokens import Tokens
+from tenants.api.unix_names import UnixNames
 from tenants.api.webhooks import Deliveries, Webhooks
 
 app_name = "api"
@@ -57,6 +59,7 @@ router.register("calls", Calls, "call")
 router.register("clusters", ClustersWithMembership, "cluster")
 router.register("contracts", Contracts, "contract")
 router.register("deliveries", Deliveries, "delivery")
+router.register("deployments", Deployments, "deployment")
 router.register("emergencies", Emergencies, "emergency")
 router.register("folders", ProjectFolders, "folder")
 router.register("gpu-models", GpuModels, "gpu-model")
@@ -87,6 +90,7 @@ router.register("sites", Sites, "power-site")
 router.register("ssh-keys", SshKeys, "ssh-key")
 router.register("tenants", Tenants, "tenant")
 router.register("tokens", Tokens, "token")
+router.register("unix-names", UnixNames, "unix-name")
 router.register("volumes", Volumes, "volume")
 router.register("webhooks", Webhooks, "webhook")
 router.register("workloads", Workloads, "workload")

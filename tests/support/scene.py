@@ -53,9 +53,10 @@ AREAS = [
         "moves",
         "readings",
         "power",
+        "deployments",
     ]
 ]
-CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove")
+CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove", "plan", "manage")
 # Their parameters name nothing that belongs to a tenant.
 SHARED_OBJECTS = {"account_reset_password_from_key", *(f"api:cluster-{verb}" for verb in CLUSTER_ROUTES)}
 SHARED_OBJECTS |= {
