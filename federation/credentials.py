@@ -5,11 +5,15 @@ from pathlib import Path
 
 from django.conf import settings
 
+from federation.adoption.looking import LookingShell
+from federation.kubernetes import errors as kubernetes_errors
+from federation.kubernetes.client import Kubernetes
+from federation.kubernetes.kubeconfig import read_kubeconfig
 from federation.models import Cluster
 from federation.slurm.access import Access
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import Unreachable
-from federation.slurm.shell import LocalShell
+from federation.slurm.shell import LocalShell, Shell
 from federation.slurm.ssh import SshShell
 from tenants.models import User
 
@@ -19,13 +23,36 @@ def _uids(names: Collection[str]) -> dict[str, int]:
     return {name: uid for name, uid in known if uid is not None}
 
 
-def connect(cluster: Cluster) -> Slurm:
+def _access(cluster: Cluster) -> Access:
     if not settings.SECRETS_DIR:
         raise Unreachable("This process holds no cluster credentials: MOORAGE_SECRETS_DIR is not set.")
     path = Path(settings.SECRETS_DIR) / f"{cluster.secret}.json"
     try:
-        access = Access.from_json(path.read_text())
+        return Access.from_json(path.read_text())
     except (OSError, ValueError) as error:
         raise Unreachable(f"The access file {path} can't be used: {error}") from error
-    shell = SshShell(access) if access.ssh_host else LocalShell(access)
+
+
+def connect(cluster: Cluster) -> Slurm:
+    access = _access(cluster)
+    shell: Shell = SshShell(access) if access.ssh_host else LocalShell(access)
+    if cluster.observed:
+        shell = LookingShell(shell, access)
     return Slurm(cluster.name, access, shell, timeout=settings.SLURM_TIMEOUT, uids=_uids)
+
+
+def kubernetes_access(cluster: Cluster) -> Access | None:
+    """None if the access file names no overlay."""
+    try:
+        access = _access(cluster)
+    except Unreachable as error:
+        raise kubernetes_errors.Unreachable(str(error)) from error
+    return access if access.kubeconfig else None
+
+
+def connect_kubernetes(cluster: Cluster) -> Kubernetes:
+    """Close it after use. Other processes know that there is one by the cluster's `Overlay`."""
+    if (access := kubernetes_access(cluster)) is None:
+        raise kubernetes_errors.Unreachable(f"The access file of {cluster} names no kubeconfig.")
+    config = read_kubeconfig(Path(settings.SECRETS_DIR) / access.kubeconfig)
+    return Kubernetes(config, timeout=settings.SLURM_TIMEOUT, read_only=cluster.observed)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from django.db import transaction
+from django.utils import timezone
 
 from billing.models.history import ImportedRun, SlurmAccount
 from federation.models import Cluster
@@ -13,7 +14,7 @@ from scheduling.site.refunding import refund_of
 from tenants import slurm_names
 from tenants.access import Actor
 from tenants.actions import audit
-from tenants.errors import Conflict, NotFound
+from tenants.errors import Conflict, NotFound, Refused
 from tenants.locks import lock_until_commit
 from tenants.models import Affiliation, Membership, Meter, Project, UsageRow
 
@@ -111,3 +112,18 @@ def assign_account(actor: Actor, account: SlurmAccount, project: Project) -> Non
     while runs := list(islice(kept, BATCH)):
         enter_in_ledger(cluster, _unmetered(cluster, runs) if slurm_names.owned(account.name) else runs)
     audit.record(actor, "account.assigned", account, project.tenant, project=project.slug, jobs=account.jobs)
+
+
+@transaction.atomic
+def claim_account(actor: Actor, cluster: Cluster, name: str, project: Project) -> bool:
+    """Assign a site's account by its name, even before any of its jobs is imported. False if it was."""
+    actor.require_staff()
+    if not 0 < len(name) <= 200 or slurm_names.owned(name):
+        raise Refused(f"{name[:60]!r} is not the name of one of the site's own Slurm accounts.")
+    hold_history(cluster)
+    never = dict.fromkeys(("first_start", "last_end"), timezone.now())
+    account, _ = SlurmAccount.objects.get_or_create(cluster=cluster, name=name, defaults=never)
+    if account.project == project:
+        return False
+    assign_account(actor, account, project)
+    return True

@@ -106,6 +106,8 @@ class _Store:
         for total in (account, self.result):
             total.gpu_seconds += row.quantity if row.gpus else 0
             total.cpu_seconds += 0 if row.gpus else row.quantity
+        if not account.jobs:
+            account.first_start, account.last_end = row.start, row.end
         account.jobs += 1
         account.first_start, account.last_end = (
             min(account.first_start, row.start),

@@ -19,11 +19,14 @@ def find_cluster(name: str) -> Cluster:
 
 
 @transaction.atomic
-def join_cluster(actor: Actor, name: str, **settings: object) -> Cluster:
+def join_cluster(actor: Actor, name: str, *, observe_only: bool = False, **settings: object) -> Cluster:
     """Register a cluster. Its site worker finds its nodes."""
     actor.require_staff()
     cluster = Cluster(secret=name)
     changed = audit.assign(cluster, {"name": name, **settings})
+    if observe_only:
+        cluster.membership = Cluster.Membership.OBSERVED
+        changed["membership"] = ["", cluster.membership]
     lock_until_commit("clusters")
     if Cluster.objects.filter(name=name).exists():
         raise Conflict(f"There is already a cluster {name!r}.", "name")
@@ -53,15 +56,23 @@ def update_cluster(actor: Actor, cluster: Cluster, **settings: object) -> list[s
     return list(changed)
 
 
-@transaction.atomic
-def set_membership(actor: Actor, cluster: Cluster, membership: Cluster.Membership, reason: str) -> None:
-    actor.require_staff()
+def require_reason(reason: str) -> None:
     if not reason.strip():
         raise Refused("Give a reason: it goes in the audit log.", "reason")
-    changed = (
-        Cluster.objects.filter(pk=cluster.pk).exclude(membership=membership).update(membership=membership)
-    )
+
+
+@transaction.atomic
+def set_membership(
+    actor: Actor, cluster: Cluster, membership: Cluster.Membership, reason: str, *, managing: bool = False
+) -> None:
+    """Every other membership writes policy, so only `managing` ends observation."""
+    actor.require_staff()
+    require_reason(reason)
+    kept = [membership] if managing else [membership, Cluster.Membership.OBSERVED]
+    changed = Cluster.objects.filter(pk=cluster.pk).exclude(membership__in=kept).update(membership=membership)
     cluster.refresh_from_db(fields=["membership"])
+    if cluster.observed:
+        raise Conflict(f"{cluster} is only observed, and takes no work. Manage it first, or remove it.")
     if not changed:
         raise Conflict(f"{cluster} is already {cluster.membership}.")
     audit.record(actor, f"cluster.{membership}", cluster, None, reason=reason)

@@ -114,7 +114,7 @@ def mend_holds() -> None:
     """A held node that somebody has resumed is drained again."""
     asked = ChangeRequest.objects.filter(kind=ChangeRequest.Kind.NODES, state__in=ChangeRequest.OPEN)
     for cluster in Cluster.objects.filter(state=Cluster.State.ONLINE).exclude(
-        name__in=asked.values("cluster")
+        Q(name__in=asked.values("cluster")) | Q(membership=Cluster.Membership.OBSERVED)
     ):
         wanted = wanted_reasons(cluster)
         nodes = Node.objects.filter(Q(name__in=wanted) | Q(reason__startswith=MARK), cluster=cluster)

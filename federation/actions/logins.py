@@ -68,7 +68,8 @@ def open_projects(user: User) -> list[Project]:
 def authorized_keys(cluster: Cluster, unix_name: str, uid: int) -> list[str]:
     """Lines for sshd, for the account that has this name and this uid on the cluster."""
     user = User.objects.exclude(unix_name="").filter(unix_name=unix_name).first()
-    if user is None or user.unix_uid not in (None, uid) or cluster.membership == Cluster.Membership.LEAVING:
+    closed = cluster.observed or cluster.membership == Cluster.Membership.LEAVING
+    if user is None or user.unix_uid not in (None, uid) or closed:
         return []
     tenants = {project.tenant_id for project in open_projects(user) if resides(project, cluster)}
     return sorted(

@@ -25,6 +25,7 @@ class Members(models.Manager["Cluster"]):
 
 class Cluster(models.Model):
     class Membership(models.TextChoices):
+        OBSERVED = "observed"
         OPEN = "open"
         CORDONED = "cordoned"
         DRAINING = "draining"
@@ -107,6 +108,11 @@ class Cluster(models.Model):
     @property
     def online(self) -> bool:
         return self.state == self.State.ONLINE
+
+    @property
+    def observed(self) -> bool:
+        """Moorage reads it and changes nothing. Only a cluster that joins can be so, until it is managed."""
+        return self.membership == self.Membership.OBSERVED
 
     @property
     def on_its_way_out(self) -> bool:

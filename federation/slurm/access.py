@@ -14,6 +14,7 @@ class Access:
 
     partitions_file: str  # Moorage's own, which slurm.conf includes
     work_root: str
+    cluster_name: str = ""  # its ClusterName, where that is not its name in Moorage
     slurm_conf: str = ""
     path: str = "/usr/local/bin:/usr/bin:/bin"
     wrapper: str = "/usr/local/libexec/moorage-as-user"
@@ -29,8 +30,12 @@ class Access:
     ssh_key: str = ""  # the private key's file
     ssh_host_key: str = ""  # as in the host's .pub file
     tunnel_host: str = ""  # this host's address for gateways, where they can't reach the nodes themselves
+    kubeconfig: str = ""  # an administrator's, of the Kubernetes that the cluster's nodes can be lent to
+    kubernetes_url: str = ""  # its API server's address for members, if not the one in the kubeconfig
 
     def __post_init__(self) -> None:
+        if self.kubernetes_url and not (self.kubeconfig and self.kubernetes_url.startswith("https://")):
+            raise ValueError("kubernetes_url needs kubeconfig, and must begin with https://")
         if self.weights_gb < 1:
             raise ValueError("weights_gb must be 1 or more")
         if self.provision_rules and (self.shared_user or not self.provision_rules.startswith("/")):

@@ -45,6 +45,7 @@ class Slurm:
         self, name: str, access: Access, shell: Shell, *, timeout: float, uids: Uids = lambda names: {}
     ) -> None:
         self.name = name
+        self.cluster_name = access.cluster_name or name  # what Slurm calls it
         self.access = access
         self._shell = shell
         self._timeout = timeout
@@ -52,6 +53,10 @@ class Slurm:
 
     def _run(self, *argv: str, stdin: str = "") -> Reply:
         return self._shell.run(argv, stdin=stdin, timeout=self._timeout)
+
+    def look(self, *argv: str, timeout: float | None = None) -> Reply:
+        """A command that only reads, and whose failure is an answer too."""
+        return self._shell.run(argv, timeout=timeout or self._timeout)
 
     def _ask(self, *argv: str) -> str:
         reply = self._run(*argv)
@@ -63,11 +68,14 @@ class Slurm:
     def version(self) -> tuple[int, int]:
         return read_version(self._ask("sinfo", "--version"))
 
+    def config(self) -> dict[str, str]:
+        return read_config(self._ask("scontrol", "show", "config"))
+
     def survey(self) -> Survey:
-        config = read_config(self._ask("scontrol", "show", "config"))
-        if config.get("ClusterName") != self.name:
+        config = self.config()
+        if config.get("ClusterName") != self.cluster_name:
             raise Unreachable(
-                f"The access file leads to cluster {config.get('ClusterName')}, not {self.name}"
+                f"The access file leads to cluster {config.get('ClusterName')}, not {self.cluster_name}"
             )
         pyxis = "--container-image" in self._ask("sbatch", "--help")
         return Survey(
@@ -136,7 +144,7 @@ class Slurm:
     def _sacct(self, *filters: str) -> list[Job]:
         # Job names and comments can hold any fixed delimiter, but not one that nobody can foresee.
         delimiter = f"|{secrets.token_hex(4)}|"
-        everything = ("--allusers", "--allocations", "--duplicates", f"--clusters={self.name}")
+        everything = ("--allusers", "--allocations", "--duplicates", f"--clusters={self.cluster_name}")
         form = ("--parsable2", f"--delimiter={delimiter}", f"--format={','.join(SACCT_FIELDS)}")
         return read_accounting(self._ask("sacct", *everything, *form, *filters))
 
@@ -157,7 +165,7 @@ class Slurm:
 
     def had_steps(self, job_id: int) -> bool:
         """Whether the job has run anything through srun."""
-        listing = ("--noheader", "--parsable2", "--format=JobIDRaw", f"--clusters={self.name}")
+        listing = ("--noheader", "--parsable2", "--format=JobIDRaw", f"--clusters={self.cluster_name}")
         ids = self._ask("sacct", *listing, f"--jobs={job_id}").split()
         return any(step.removeprefix(f"{job_id}.").isdecimal() for step in ids if "." in step)
 
@@ -226,7 +234,7 @@ class Slurm:
         return self._ask("sacctmgr", "--parsable2", "show", *query, f"format={','.join(fields)}")
 
     def policy(self) -> Found:
-        here = f"cluster={self.name}"
+        here = f"cluster={self.cluster_name}"
         # WOPLimits shows what is set on each association, and not what it inherits.
         associations = self._show("association", here, "WOPLimits", fields=ASSOCIATION_FIELDS)
         partitions = self._ask("scontrol", "--all", "--oneliner", "show", "partition")

@@ -6,9 +6,19 @@ from typing import BinaryIO
 import click
 
 from portal.cli.client import Client, given, segment
+from portal.cli.lazy import LazyGroup
 from portal.cli.output import json_option, plain, print_json, print_notes, show_row, show_rows
+from portal.cli.plans import fresh_plan, print_plan
 
+APPLY_SECONDS = 3600  # it may put years of imported jobs in the ledger
+LOOK_SECONDS = 60
 REQUEST_FIELDS = ("id", "kind", "cluster", "state", "requester", "reason", "approver", "rule", "result")
+ELSEWHERE = {
+    "adopt": "portal.cli.adopting",
+    "deploy": "portal.cli.deploying",
+    "install": "portal.cli.installing",
+    "render": "portal.cli.rendering",
+}
 
 
 def _wait_for(client: Client, request_ids: list[int], seconds: int) -> None:
@@ -32,7 +42,7 @@ def _wait_for(client: Client, request_ids: list[int], seconds: int) -> None:
 @json_option
 def apply(file: BinaryIO, dry_run: bool, wait: bool, timeout: int, as_json: bool) -> None:
     """Create or update what a site file names (staff)."""
-    client = Client()
+    client = Client(timeout=APPLY_SECONDS)
     applied = client.post("site/", file.read(), dry_run=dry_run, reconcile=wait)
     _wait_for(client, applied["requests"], timeout)
     if as_json:
@@ -44,7 +54,7 @@ def apply(file: BinaryIO, dry_run: bool, wait: bool, timeout: int, as_json: bool
         click.echo("This was a dry run: nothing was changed.")
 
 
-@click.group()
+@click.group(cls=LazyGroup, modules=ELSEWHERE)
 def cluster() -> None:
     """The fleet's clusters."""
 
@@ -80,6 +90,33 @@ def set_cluster(name: str, as_json: bool, **options: object) -> None:
     show_row(Client().call("PATCH", f"clusters/{segment(name)}/", body), ("name", *options), as_json)
 
 
+@cluster.command()
+@click.argument("name")
+@click.option("--timeout", default=LOOK_SECONDS, show_default=True, help="Seconds to wait for a new look.")
+@json_option
+def plan(name: str, timeout: int, as_json: bool) -> None:
+    """What an observed cluster lacks, and what Moorage would change on it (staff)."""
+    found = fresh_plan(Client(), name, timeout)
+    if as_json:
+        print_json(found)
+    else:
+        print_plan(name, found)
+
+
+@cluster.command()
+@click.argument("name")
+@click.option("--reason", required=True, help="For the audit log.")
+@click.option("--force", is_flag=True, help="Even though its plan says that something is needed.")
+@json_option
+def manage(name: str, reason: str, force: bool, as_json: bool) -> None:
+    """End observation: write Moorage's policy to it, and send it work (staff)."""
+    client = Client()
+    if not force:
+        fresh_plan(client, name, LOOK_SECONDS)
+    row = client.post(f"clusters/{segment(name)}/manage/", {"reason": reason, "force": force})
+    show_row(row, ("name", "state", "membership"), as_json)
+
+
 def _membership_command(verb: str, summary: str) -> click.Command:
     @cluster.command(verb, help=summary)
     @click.argument("name")
@@ -96,7 +133,7 @@ _membership_command("cordon", "Send it nothing new (staff).")
 _membership_command("drain", "Refuse plain sbatch too, and send waiting work elsewhere (staff).")
 _membership_command("reopen", "End a cordon or a drain (staff).")
 _membership_command(
-    "remove", "Take Moorage's policy off a drained cluster, and forget it (staff)."
+    "remove", "Take Moorage's policy off a drained cluster, and forget it; or forget an observed one (staff)."
 ).params.append(
     click.Option(["--force"], is_flag=True, help="For a lost cluster: fail its work, and forget it at once.")
 )

@@ -26,12 +26,17 @@ DESCRIPTION: Readers = {
 
 
 def apply_cluster(actor: Actor, item: Value, applied: Applied) -> None:
-    fields = item.fields(("name",), (*CLUSTER, "gpu_models"))
+    fields = item.fields(("name",), (*CLUSTER, "gpu_models", "observe_only"))
     name, settings = fields["name"].text(), read_given(fields, CLUSTER)
+    observe_only = fields["observe_only"].flag() if "observe_only" in fields else None
     if cluster := Cluster.objects.filter(name=name).first():
+        if observe_only not in (None, cluster.observed):
+            applied.notes.append(
+                f"{name} stays {cluster.membership}: observe_only counts only when it joins."
+            )
         applied.updated(f"cluster {name}", update_cluster(actor, cluster, **settings))
     else:
-        cluster = join_cluster(actor, name, **settings)
+        cluster = join_cluster(actor, name, observe_only=bool(observe_only), **settings)
         applied.changes.append(f"Create cluster {name}")
     lines: dict[str, int] = {}
     for model, value in (fields["gpu_models"].entries() if "gpu_models" in fields else {}).items():

@@ -4,6 +4,7 @@ import base64
 import binascii
 from collections.abc import Mapping
 
+from billing.actions.history_accounts import claim_account, find_cluster
 from billing.actions.parties import set_buyer
 from portal.sitefile.applied import Applied
 from portal.sitefile.budgets import apply_budgets
@@ -35,7 +36,7 @@ BILLING: Readers = {
     "tax_percent": Value.factor,
     "payment_days": Value.count,
 }
-PROJECT_KEYS = ("name", "description", "regions", "members", "quotas", "token_budgets")
+PROJECT_KEYS = ("name", "description", "regions", "members", "quotas", "token_budgets", "slurm_accounts")
 
 
 def _logo(value: Value) -> bytes:
@@ -77,7 +78,18 @@ def apply_tenant(actor: Actor, item: Value, applied: Applied) -> list[Unsigned]:
     apply_providers(actor, fields, tenant, applied)
     regions = {place: keys["regions"] for place, keys in places.items() if "regions" in keys}
     _apply_regions(actor, tenant, regions, applied)
+    for place, keys in places.items():  # last, so that the ledger knows everyone whose jobs they were
+        if isinstance(place, Project) and "slurm_accounts" in keys:
+            _apply_accounts(actor, place, keys["slurm_accounts"], applied)
     return contracts
+
+
+def _apply_accounts(actor: Actor, project: Project, section: Value, applied: Applied) -> None:
+    for cluster, names in section.entries().items():
+        for name in names.items():
+            with name.blamed():
+                if claim_account(actor, find_cluster(cluster), name.text(), project):
+                    applied.changes.append(f"Give the history of {name.text()} on {cluster} to {project}")
 
 
 def _apply_project(actor: Actor, item: Value, tenant: Tenant, applied: Applied) -> Project:

@@ -28,7 +28,7 @@ ADMISSION_TERMS = frozenset({"starts", "ends", "reserved"})
 def sellable_gpus(gpu_model: str, tenant: Tenant | None = None) -> dict[str, int]:
     """By cluster. Only working GPUs in the tenant's regions that can be taken back from any job count."""
     nodes = Node.objects.filter(working(), gpu_model=gpu_model, shared=False, cluster__missing_settings=[])
-    nodes = nodes.exclude(cluster__membership__in=Cluster.ON_THE_WAY_OUT)
+    nodes = nodes.exclude(cluster__membership__in=(*Cluster.ON_THE_WAY_OUT, Cluster.Membership.OBSERVED))
     nodes = nodes.filter(cluster__region__in=tenant.regions) if tenant and tenant.regions else nodes
     return dict(nodes.values_list("cluster__name").annotate(total=Sum("gpus")).order_by("cluster_id"))
 
@@ -46,7 +46,7 @@ def _refusal(contract: Contract, errors: list[Oversold]) -> Conflict:
         if lost := Node.objects.filter(gpu_model=model).exclude(working()).aggregate(n=Sum("gpus"))["n"]:
             message += f" {lost} more are on nodes that are out of service."
     for cluster in Cluster.objects.all():
-        if cluster.on_its_way_out:
+        if cluster.on_its_way_out or cluster.observed:
             message += f" {cluster} doesn't count while it is {cluster.membership}."
         elif cluster.missing_settings:
             message += (

@@ -149,7 +149,7 @@ def _sheddable(plant: Plant, seen: Seen, ours: PowerCap | None, since: datetime 
         else ours.earlier_watts
         if ours
         else machine.cap_watts,
-        cappable=redfish and not (refused and in_force),
+        cappable=redfish and not (refused and in_force) and not machine.cluster.observed,
     )
 
 

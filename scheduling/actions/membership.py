@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.utils import timezone
 
-from federation.actions.clusters import forget_cluster, set_membership
+from federation.actions.clusters import forget_cluster, require_reason, set_membership
 from federation.models import Cluster
 from scheduling.actions import states
 from scheduling.actions.contracts import CAPACITY_LOCK
@@ -23,6 +23,7 @@ from scheduling.placement.routes import Routes
 from scheduling.reading.fleet import Fleet
 from scheduling.reading.queue import Queue, may_be_recalled, may_fail_over
 from tenants.access import Actor
+from tenants.actions import audit
 from tenants.errors import Conflict
 from tenants.locks import lock_until_commit
 from tenants.models import ChangeRequest
@@ -47,8 +48,13 @@ def remove_cluster(actor: Actor, cluster: Cluster, reason: str, *, force: bool =
     """Its site worker takes Moorage's policy off it first. `force` is for a cluster that is gone for good."""
     actor.require_staff()
     lock_until_commit(CAPACITY_LOCK)
-    cluster.refresh_from_db()
+    cluster.refresh_from_db(from_queryset=Cluster.including_removed.select_for_update(no_key=True))
     _refuse_if_promised(cluster)
+    if cluster.observed:  # nothing on it is Moorage's
+        require_reason(reason)
+        audit.record(actor, "cluster.leaving", cluster, None, reason=reason)
+        finish_removal(actor, cluster)
+        return
     if force and cluster.state != Cluster.State.LOST and cluster.last_seen_at:
         raise Conflict(
             f"{cluster} isn't lost, and may still be running work. Drain it and remove it without force."

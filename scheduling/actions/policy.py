@@ -29,7 +29,11 @@ def request_policy(
     tenant: Tenant | None = None,
     changes: Sequence[str] = (),
 ) -> list[ChangeRequest]:
-    """One request for each cluster. Where staff approve policy, it first gets the changes they will see."""
+    """One request for each cluster. Where staff approve policy, it first gets the changes they will see.
+
+    One that is only observed gets none. Its preview is kept up to date instead.
+    """
+    everywhere = Cluster.objects.all() if clusters is None else clusters
     return file_requests(
         draft_request(
             actor,
@@ -40,7 +44,8 @@ def request_policy(
             tenant=tenant,
             changes=changes,
         )
-        for cluster in (Cluster.objects.all() if clusters is None else clusters)
+        for cluster in everywhere
+        if not cluster.observed
     )
 
 

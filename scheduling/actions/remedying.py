@@ -43,6 +43,8 @@ COMMANDS: dict[str, Outcome] = {
 
 def _obstacle(incident: Incident) -> str:
     cluster = incident.machine.cluster
+    if cluster.observed:
+        return f"{cluster} is only observed, so the node stays in service."
     out = set(
         Incident.objects.filter(machine__cluster=cluster, stage__in=OUT).values_list("machine", flat=True)
     )

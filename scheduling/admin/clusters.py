@@ -1,20 +1,26 @@
+from typing import Any
+
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
 from unfold.widgets import UnfoldBooleanWidget
 
 from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cluster
 from federation.admin.clusters import ClusterAdmin
 from federation.models import Cluster
+from scheduling.actions.managing import manage_cluster, preview_of
 from scheduling.actions.membership import remove_cluster
 from scheduling.actions.policy import request_policy
 from tenants.access import Actor
-from tenants.admin.cells import link, list_url, table, when
+from tenants.admin.cells import bullets, link, list_url, table, when
 from tenants.admin.operations import Operation, ReasonForm
+from tenants.errors import Conflict
 from tenants.models import ChangeRequest
 
 POLICY = ["agreed", "waiting", "requests"]
+PLAN = ["looked", "gaps", "would_change"]
 Membership = Cluster.Membership
 
 
@@ -26,15 +32,65 @@ class RemovalForm(ReasonForm):
     )
 
 
+class ManagingForm(ReasonForm):
+    force = forms.BooleanField(
+        required=False,
+        widget=UnfoldBooleanWidget,
+        help_text="Even though something that it needs is missing.",
+    )
+
+
 @admin.register(Cluster)
 class ClusterWithPolicyAdmin(ClusterAdmin):
     list_display = [*ClusterAdmin.list_display, "agreed"]
     fieldsets = [*ClusterAdmin.fieldsets, ("Policy", {"fields": POLICY})]
-    readonly_fields = [*ClusterAdmin.readonly_fields, *POLICY]
-    actions_detail = ["write_policy", "cordon", "drain", "reopen", "remove"]
+    readonly_fields = [*ClusterAdmin.readonly_fields, *POLICY, *PLAN]
+    actions_detail = ["manage", "write_policy", "cordon", "drain", "reopen", "remove"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cluster]:
         return super().get_queryset(request).prefetch_related("policy")
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets = super().get_fieldsets(request, obj)
+        if obj is None or not obj.observed:
+            return fieldsets
+        return [("Only observed: Moorage changes nothing here", {"fields": PLAN}), *fieldsets[:-1]]
+
+    @admin.display(description="last compared")
+    def looked(self, cluster: Cluster) -> str:
+        return when(preview_of(cluster).at)
+
+    @admin.display(description="its configuration lacks")
+    def gaps(self, cluster: Cluster) -> str:
+        items = []
+        for gap in preview_of(cluster).gaps:
+            title = f"{gap.feature} ({'needed' if gap.needed else 'optional'})."
+            lines = format_html_join(
+                "", '<br><code style="overflow-wrap: anywhere">{}</code>', zip(gap.lines)
+            )
+            items.append(
+                format_html("<b>{}</b> {} {}{}", title, gap.why, gap.where and f"In {gap.where}:", lines)
+            )
+        return bullets(items)
+
+    @admin.display(description="once managed, Moorage would")
+    def would_change(self, cluster: Cluster) -> str:
+        preview = preview_of(cluster)
+        return f"Not known: {preview.error}" if preview.error else bullets(preview.changes)
+
+    @Operation(
+        label="Manage",
+        icon="play_arrow",
+        question="Begin to manage {}?",
+        effect="Moorage makes these changes, keeps its policy there from then on, and sends it work. "
+        "The site's own accounts, QOS, partitions and jobs stay as they are.",
+        form=ManagingForm,
+        offered=lambda cluster: cluster.observed,
+        lines=lambda cluster: preview_of(cluster).changes,
+    )
+    def manage(self, actor: Actor, cluster: Cluster, reason: str, force: bool) -> str:
+        manage_cluster(actor, cluster, reason, force=force)
+        return f"{cluster} is open."
 
     @admin.display(description="policy last agreed")
     def agreed(self, cluster: Cluster) -> str:
@@ -58,8 +114,11 @@ class ClusterWithPolicyAdmin(ClusterAdmin):
         effect="This files a change request. The site worker compares the cluster's accounts, QOS and "
         "partitions with the contracts, and puts right what differs. It touches only what Moorage owns.",
         form=ReasonForm,
+        offered=lambda cluster: not cluster.observed,
     )
     def write_policy(self, actor: Actor, cluster: Cluster, reason: str) -> str:
+        if cluster.observed:
+            raise Conflict(f"{cluster} is only observed. Manage it first.")
         (request,) = request_policy(actor, reason, [cluster])
         return f"Request {request.pk} is filed, and is {request.get_state_display().lower()}."
 
@@ -94,7 +153,7 @@ class ClusterWithPolicyAdmin(ClusterAdmin):
         question="Reopen {}?",
         effect="It takes new work again.",
         form=ReasonForm,
-        offered=lambda cluster: cluster.membership != Membership.OPEN,
+        offered=lambda cluster: cluster.membership not in (Membership.OPEN, Membership.OBSERVED),
     )
     def reopen(self, actor: Actor, cluster: Cluster, reason: str) -> str:
         reopen_cluster(actor, cluster, reason)
@@ -108,7 +167,9 @@ class ClusterWithPolicyAdmin(ClusterAdmin):
         "Its workloads and their usage stay on record, but their output can no longer be read.",
         form=RemovalForm,
         danger=True,
-        offered=lambda cluster: cluster.membership == Membership.DRAINING or not cluster.online,
+        offered=lambda cluster: (
+            cluster.membership in (Membership.DRAINING, Membership.OBSERVED) or not cluster.online
+        ),
     )
     def remove(self, actor: Actor, cluster: Cluster, reason: str, force: bool) -> str:
         remove_cluster(actor, cluster, reason, force=force)

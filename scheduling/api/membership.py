@@ -1,3 +1,7 @@
+from dataclasses import asdict
+from typing import Any
+
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -7,6 +11,7 @@ from rest_framework.response import Response
 from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cluster, update_cluster
 from federation.api.clusters import Clusters, StaffClusterSerializer
 from federation.models import Cluster
+from scheduling.actions.managing import manage_cluster, show_preview
 from scheduling.actions.membership import remove_cluster
 from tenants.api.inputs import Input, ReasonInput
 
@@ -15,6 +20,26 @@ class RemovalInput(ReasonInput):
     force = serializers.BooleanField(
         default=False, help_text="For a lost cluster: fail its work, and forget it."
     )
+
+
+class ManagingInput(ReasonInput):
+    force = serializers.BooleanField(default=False, help_text="Even though its plan has needed gaps.")
+
+
+class GapSerializer(serializers.Serializer[Any]):
+    feature = serializers.CharField()
+    needed = serializers.BooleanField(help_text="Whether it must be closed before the cluster is managed.")
+    why = serializers.CharField()
+    where = serializers.CharField(help_text="The file or the shell that its lines are for.")
+    lines = serializers.ListField(child=serializers.CharField())
+
+
+class ClusterPlanSerializer(serializers.Serializer[Any]):
+    at = serializers.DateTimeField(allow_null=True, help_text="When the site worker last began to look.")
+    now = serializers.DateTimeField(help_text="A later `at` answers this request.")
+    changes = serializers.ListField(child=serializers.CharField())
+    gaps = GapSerializer(many=True)
+    error = serializers.CharField(help_text="Why the changes could not be worked out.")
 
 
 class ClusterInput(Input):
@@ -61,10 +86,25 @@ class ClustersWithMembership(Clusters):
         reopen_cluster(self.actor, self._for_staff(), **self.body(ReasonInput))
         return self.retrieve(request)
 
+    @extend_schema(request=None, responses=ClusterPlanSerializer)
+    @action(detail=True, methods=["get", "post"])
+    def plan(self, request: Request, name: str) -> Response:
+        """Staff only. What Moorage would change on an observed cluster. POST also has it look again."""
+        asked = timezone.now()
+        preview = show_preview(self.actor, self._for_staff(), look_again=request.method == "POST")
+        return Response(ClusterPlanSerializer(asdict(preview) | {"now": asked}).data)
+
+    @extend_schema(request=ManagingInput, responses=StaffClusterSerializer)
+    @action(detail=True, methods=["post"])
+    def manage(self, request: Request, name: str) -> Response:
+        """Staff only. Ends observation: Moorage writes its policy there, and sends it work."""
+        manage_cluster(self.actor, self._for_staff(), **self.body(ManagingInput))
+        return self.retrieve(request)
+
     @extend_schema(request=RemovalInput, responses=StaffClusterSerializer)
     @action(detail=True, methods=["post"])
     def remove(self, request: Request, name: str) -> Response:
-        """Staff only. A drained cluster leaves the list once Moorage's policy is off it."""
+        """Staff only. A drained cluster leaves once Moorage's policy is off it, an observed one at once."""
         cluster = self._for_staff()
         remove_cluster(self.actor, cluster, **self.body(RemovalInput))
         return Response(StaffClusterSerializer(cluster).data)

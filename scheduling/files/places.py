@@ -72,7 +72,9 @@ class Place:
                 why = self.folder.problem or "Try again in a minute."
                 raise Unavailable(f"The folder of {self.folder} hasn't been made yet. {why}")
             maker = self.folder.cluster_id
-            mounting = [c for c in self.folder.volume.clusters.all() if resides(self.project, c)]
+            mounting = [
+                c for c in self.folder.volume.clusters.all() if resides(self.project, c) and not c.observed
+            ]
             able = sorted(mounting, key=lambda cluster: cluster.pk != maker)
             if not able:
                 raise Refused(f"No cluster that {self.project.slug} may use mounts {self.folder.volume}.")

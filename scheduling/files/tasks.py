@@ -60,7 +60,7 @@ def _alone(lane: str, cluster: Cluster, *duties: Callable[[Cluster, Slurm], None
 @scopes_disabled()
 def tend_folders(cluster: str) -> None:
     """In two lanes, so that a new project's folder doesn't wait for an old one's to be measured."""
-    if member := Cluster.objects.filter(name=cluster).first():
+    if (member := Cluster.objects.filter(name=cluster).first()) and not member.observed:
         making = partial(_alone, "making folders", member, folders.set_up_folders)
         measuring = partial(
             _alone, "measuring folders", member, folders.measure_folders, errands.clear_idle_uploads

@@ -40,6 +40,7 @@ class ClusterPolicy(models.Model):
     agreed_at = models.DateTimeField(null=True, blank=True)
     waiting = models.JSONField(default=dict, help_text="Members who have no association yet, and why.")
     site_windows = models.JSONField(default=list, help_text="The site's own reservations: nodes, start, end.")
+    preview = models.JSONField(null=True, blank=True, help_text="While it is observed: what would change.")
 
     class Meta:
         verbose_name_plural = "cluster policies"

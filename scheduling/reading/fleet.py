@@ -11,7 +11,7 @@ from django_scopes import scopes_disabled
 
 from federation.actions.holds import POWER_MARK
 from federation.catalogue import Card
-from federation.models import Cluster, GpuModel, Link, Node, NodeHold, Volume
+from federation.models import Cluster, GpuModel, Link, Node, NodeHold, Overlay, Volume
 from federation.slurm.records import NodeState
 from scheduling.models import ClusterPolicy, Maintenance, Occupancy, Reservation
 from scheduling.models.reservations import unfinished
@@ -53,6 +53,13 @@ class Fleet:
     @cached_property
     def cards(self) -> dict[tuple[int, str], Card]:
         return {(row.cluster_id, row.name): row.card for row in GpuModel.objects.all()}
+
+    @cached_property
+    def overlaid(self) -> frozenset[str]:
+        """The clusters that have a Kubernetes."""
+        return frozenset(
+            Overlay.objects.filter(cluster__in=self.names).values_list("cluster__name", flat=True)
+        )
 
     @cached_property
     def volumes(self) -> dict[str, MountedVolume]:
@@ -138,7 +145,7 @@ class Fleet:
             card=self.cards.get((cluster.pk, model)) or Card(name=model),
             online=cluster.online,
             closed="" if membership == Cluster.Membership.OPEN else membership,
-            leaving=bool(cluster.given_up_at) or cluster.on_its_way_out,
+            leaving=bool(cluster.given_up_at) or cluster.on_its_way_out or cluster.observed,
             standby=cluster.standby,
             region=cluster.region,
             volumes=frozenset(name for name, volume in self.volumes.items() if cluster.pk in volume.clusters),

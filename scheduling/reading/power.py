@@ -47,7 +47,7 @@ class Seen:
     @property
     def ours(self) -> bool:
         """Nothing but power keeps work off it."""
-        if self.node is None or self.holds.keys() - set(NodeHold.FOR_POWER):
+        if self.node is None or self.machine.cluster.observed or self.holds.keys() - set(NodeHold.FOR_POWER):
             return False
         return not taken_by_a_person(self.node.state, self.node.reason)
 

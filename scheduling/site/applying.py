@@ -14,6 +14,7 @@ from scheduling.site.confirming import confirm_shares
 from scheduling.site.draining import write_holds
 from scheduling.site.halting import requeue_jobs, stop_jobs
 from scheduling.site.ordering import write_orders
+from scheduling.site.previewing import record_preview, turn_down_requests
 from scheduling.site.reconciling import check_policy, write_policy
 from scheduling.site.sending import submit_jobs
 from scheduling.site.warning import evict_jobs
@@ -64,6 +65,10 @@ def _drain(cluster: Cluster, kind: str) -> None:
 
 
 def apply_requests(cluster: Cluster, kind: str) -> None:
+    """Every request passes here. Besides, `connect` lets nothing but reading reach an observed cluster."""
+    if cluster.observed:
+        turn_down_requests(cluster, kind)
+        return
     if kind == Kind.BMC:
         command_bmcs(cluster)
         return
@@ -78,7 +83,9 @@ def apply_requests(cluster: Cluster, kind: str) -> None:
 def inspect_policy(cluster: Cluster, *, only_shares: bool = False) -> None:
     with try_lock(_lane(cluster, Kind.POLICY)) as held:
         try:
-            if held and cluster.online:
+            if held and cluster.online and cluster.observed:
+                record_preview(cluster, connect(cluster))
+            elif held and cluster.online:
                 slurm = connect(cluster)
                 if not only_shares:
                     check_policy(cluster, slurm)

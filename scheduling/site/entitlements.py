@@ -149,6 +149,7 @@ def entitlements_on(
     committed = _committed(cluster, now)
     fleet = Fleet(now)
     burst_shares, gpu_limits = _shares(cluster, slurm, fleet)
+    has_peers = any(other != cluster and not other.observed for other in fleet.clusters.values())
     entitled = (
         Entitlement(
             tenant=tenant.slug,
@@ -156,7 +157,7 @@ def entitlements_on(
             may_submit=cluster.membership != Cluster.Membership.DRAINING,
             burst=standing[tenant.pk].burst,
             burst_share=burst_shares.get(tenant.pk, 0),
-            burst_is_shared=len(fleet.clusters) > 1 and standing[tenant.pk].burst > 0,
+            burst_is_shared=has_peers and standing[tenant.pk].burst > 0,
             gpu_limits=gpu_limits[tenant.pk],
             booked=booked.get(tenant.pk, 0),
             priority=standing[tenant.pk].priority,

@@ -14,6 +14,7 @@ from federation.slurm.driver import Slurm
 from federation.slurm.errors import Rejected, Unreachable
 from federation.slurm.plan import Step, plan
 from federation.slurm.records import Policy
+from scheduling.actions.incidents import has_work
 from scheduling.actions.membership import finish_removal
 from scheduling.actions.policy import request_policy
 from scheduling.actions.sharing import share_out
@@ -50,8 +51,15 @@ def _plain(value: object) -> object:
     return sorted(value) if isinstance(value, frozenset) else str(value)
 
 
+def _machines(cluster: Cluster) -> list[Machine]:
+    """A retired node leaves the partitions once it is empty, so that slurm.conf can lose it."""
+    gone = [row.name for row in cluster.machines.filter(lifecycle="retired") if not has_work(row)]
+    nodes = cluster.nodes.exclude(name__in=gone) or cluster.nodes.all()
+    return [Machine(n.name, n.gpu_model, n.gpus, n.cpus, n.memory_mb) for n in nodes]
+
+
 def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
-    machines = [Machine(n.name, n.gpu_model, n.gpus, n.cpus, n.memory_mb) for n in cluster.nodes.all()]
+    machines = _machines(cluster)
     if not machines:
         raise Unreachable(f"The nodes of {cluster} haven't been found yet")
     found, now = slurm.policy(), timezone.now()
@@ -74,7 +82,7 @@ def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
         wanted = Policy()
     digest = hashlib.sha256(json.dumps(asdict(wanted), default=_plain, sort_keys=True).encode()).hexdigest()
     accounts, uncreated = account_steps(cluster, slurm)
-    steps = plan(cluster.name, wanted, found, slurm.access.partitions_file) + accounts
+    steps = plan(cluster.name, wanted, found, slurm.access.partitions_file, slurm.cluster_name) + accounts
     agreed = {} if steps else {"digest": digest, "agreed_at": timezone.now()}
     waiting = {email: uncreated.get(email, why) for email, why in entitled.waiting.items()}
     seen = {"waiting": waiting, "site_windows": site_windows(current)}

@@ -13,10 +13,10 @@ from federation.slurm.records import Policy
 __all__ = ["Found", "Step", "plan"]
 
 
-def plan(cluster: str, wanted: Policy, found: Found, partitions_file: str) -> list[Step]:
+def plan(cluster: str, wanted: Policy, found: Found, partitions_file: str, cluster_name: str) -> list[Step]:
     """Only what bears Moorage's prefix is touched. Things are made before, and removed after, their users."""
     make_qos, remove_qos = qos_steps(cluster, wanted, found)
     make_partitions, remove_partitions = partition_steps(wanted, found, partitions_file)
-    accounts = account_steps(cluster, wanted, found)
+    accounts = account_steps(cluster_name, wanted, found)
     book, release = reservation_steps(wanted, found)
     return [*release, *make_qos, *make_partitions, *accounts, *book, *remove_partitions, *remove_qos]

@@ -38,7 +38,7 @@ def partition_steps(wanted: Policy, found: Found, path: str) -> tuple[list[Step]
     ours = {partition.name: partition for partition in found.policy.partitions if owned(partition.name)}
     steps = []
     text = HEADER + "".join(" ".join(_line(partition)) + "\n" for partition in wanted.partitions)
-    if text != found.partitions_file:
+    if text != found.partitions_file and (wanted.partitions or found.partitions_file.strip()):
         steps.append(Step("Write the partitions file", ("sh", "-c", REPLACE_FILE, "sh", path), text))
     for partition in wanted.partitions:
         name, *settings = _line(partition)
