@@ -4,6 +4,7 @@ from scheduling import queues
 
 ATTEND = "inference.attend"
 INSPECT = "inference.inspect"
+READ_POD_OUTPUT = "inference.read_pod_output"
 SCALE = "inference.scale"
 TICK = "inference.tick"
 

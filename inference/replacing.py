@@ -67,6 +67,8 @@ def _obstacle(replica: Replica, wish: Wish) -> str:
         return f"Only a ready replica can, and it is {replica.state}."
     if endpoint.retired_at or endpoint.url or endpoint.uninspected:
         return f"{endpoint} can start no replica now."
+    if endpoint.on_kubernetes:
+        return "Its successor will run on Kubernetes."
     if endpoint.private and not may_run(endpoint):
         return f"It runs as {endpoint.user}, who may no longer submit to the project."
     others = Replica.objects.filter(endpoint=endpoint, ended_at=None).exclude(pk=replica.pk)
@@ -162,7 +164,8 @@ def _follow(move: Move, new: Replica) -> None:
 
 class Replace:
     def takes(self, workload: Workload) -> bool:
-        return workload.kept and workload.kind in KINDS
+        # One that has no tier is a pod, on a node that a loan holds.
+        return workload.kept and workload.kind in KINDS and bool(workload.tier)
 
     def begin(self, source: Attempt, wish: Wish) -> Move:
         old = _replica_of(source)

@@ -4,8 +4,8 @@ from celery import shared_task
 from django.conf import settings
 from django_scopes import scopes_disabled
 
-from federation.models import Cluster
-from inference import queues
+from federation.models import Cluster, Overlay
+from inference import pod_output, queues
 from inference.actions import inspecting, scaling, tidying
 from inference.actions.keys import revoke_orphaned_keys
 from inference.actions.metering import keep_ledger
@@ -21,7 +21,10 @@ TIDYING = (tidying.retire_for_the_offboarded, tidying.show_registered_engines)
 def _wake_others() -> None:
     soon = 2 * settings.POLL_SECONDS
     hosts = Replica.objects.filter(ended_at=None).order_by().values_list("workload__cluster__name", flat=True)
-    for name in filter(None, {*hosts.distinct(), *unread_folders().values()}):
+    overlaid = Overlay.objects.values_list(
+        "cluster__name", flat=True
+    )  # an ended replica may have left something
+    for name in filter(None, {*hosts.distinct(), *overlaid, *unread_folders().values()}):
         send(queues.ATTEND, site(name), (name,), soon)
     if inspecting.due_for_inspection().exclude(source__startswith="/").exists():
         send(queues.INSPECT, CONTROL, (), soon)
@@ -52,3 +55,9 @@ def inspect() -> None:
 def attend(cluster: str) -> None:
     if member := Cluster.objects.filter(name=cluster).first():
         attending.attend(member)
+
+
+@shared_task(name=queues.READ_POD_OUTPUT)
+@scopes_disabled()
+def read_pod_output(replica_id: str, offset: int, limit: int, reply_to: str) -> None:
+    pod_output.answer(Replica.objects.get(pk=replica_id), offset, limit, reply_to)

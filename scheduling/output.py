@@ -4,7 +4,8 @@ import codecs
 import json
 import secrets
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 
 from django.conf import settings
@@ -36,6 +37,10 @@ class Output:
     complete: bool  # the workload has ended, and nothing follows
 
 
+# Higher apps add readers for work that has no attempt. Each takes an offset and a limit.
+OUTSIDE_SLURM: list[Callable[[Workload, int, int], Output | None]] = []
+
+
 @cache
 def _redis(url: str) -> Redis:
     return Redis.from_url(url, socket_timeout=PATIENCE_SECONDS + 5, socket_connect_timeout=5)
@@ -50,18 +55,18 @@ def answer(reply_to: str, piece: LogPiece | None, error: str = "", *, lasting: b
         pipeline.execute()
 
 
-def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: int) -> LogPiece:
-    away = f"{attempt.cluster} is not answering, so the output can't be read just now."
-    if attempt.cluster.membership == Cluster.Membership.REMOVED:
-        raise Refused(f"The output is on {attempt.cluster}, which has been removed.")
-    if not attempt.cluster.online:
+def ask_site(cluster: Cluster, errand: str, *arguments: object) -> LogPiece:
+    """The errand is a task, which gets one more argument: where to `answer`."""
+    away = f"{cluster} is not answering, so the output can't be read just now."
+    if cluster.membership == Cluster.Membership.REMOVED:
+        raise Refused(f"The output is on {cluster}, which has been removed.")
+    if not cluster.online:
         raise Unavailable(away)
     reply_to = secrets.token_hex(16)
-    arguments = (attempt.pk, stream, task, offset, limit, reply_to)
     if not connection.in_atomic_block:
         connection.close()  # back to the pool, which a few slow clusters could otherwise empty
     try:
-        sent = queues.send(queues.READ_OUTPUT, queues.site(attempt.cluster.name), arguments, PATIENCE_SECONDS)
+        sent = queues.send(errand, queues.site(cluster.name), (*arguments, reply_to), PATIENCE_SECONDS)
         popped = sent and _redis(settings.REDIS_URL).blpop([f"output:{reply_to}"], PATIENCE_SECONDS)
     except RedisError:
         sent = False
@@ -73,6 +78,25 @@ def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: in
     if "error" in reply:
         raise (Refused if reply["lasting"] else Unavailable)(f"The output can't be read. {reply['error']}")
     return LogPiece(b64decode(reply["data"]), reply["offset"], reply["size"])
+
+
+def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: int) -> LogPiece:
+    return ask_site(attempt.cluster, queues.READ_OUTPUT, attempt.pk, stream, task, offset, limit)
+
+
+def as_output(piece: LogPiece, file: str, *, finished: bool) -> Output:
+    at_end = piece.offset + len(piece.data) >= piece.size
+    # Leave a character that the range cuts in two for the next piece.
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    text = decoder.decode(piece.data, final=at_end and finished)
+    return Output(
+        text=text,
+        offset=piece.offset,
+        next_offset=piece.offset + len(piece.data) - len(decoder.getstate()[0]),
+        size=piece.size,
+        file=file,
+        complete=at_end and finished,
+    )
 
 
 def read_output(
@@ -93,9 +117,11 @@ def read_output(
         raise NotFound(f"{workload} has no attempt {attempt}.")
     asked = attempts.filter(number=attempt) if attempt else attempts.exclude(aside=Attempt.Aside.INCOMING)
     runs = list(asked.filter(started_at__isnull=False).defer("verdicts"))
+    limit = max(4, min(limit, MOST_BYTES))
     if not runs:
-        return Output(complete=workload.finished)
-    started, limit = runs[-1], max(4, min(limit, MOST_BYTES))
+        others = (read(workload, offset, limit) for read in OUTSIDE_SLURM if stream == "stdout")
+        return next(filter(None, others), Output(complete=workload.finished))
+    started = runs[-1]
     if task is not None and not (started.tasks or workload.array):
         raise Refused(f"{workload} is not an array.")
     if task is None and started.tasks:
@@ -111,18 +137,5 @@ def read_output(
         piece, path = read_joined(runs, stream, offset, limit, _ask), f"{workload}/{stream}"
     else:
         piece = _ask(started, stream, task, offset, limit)
-    at_end = piece.offset + len(piece.data) >= piece.size
-    # Leave a character that the range cuts in two for the next piece.
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    text = decoder.decode(piece.data, final=at_end and workload.finished)
-    return Output(
-        text=text,
-        offset=piece.offset,
-        next_offset=piece.offset + len(piece.data) - len(decoder.getstate()[0]),
-        size=piece.size,
-        attempt=started.number,
-        task=task,
-        file=path,
-        has_stderr=bool(started.stderr),
-        complete=at_end and workload.finished,
-    )
+    output = as_output(piece, path, finished=workload.finished)
+    return replace(output, attempt=started.number, task=task, has_stderr=bool(started.stderr))

@@ -12,6 +12,7 @@ from django.utils import timezone
 from inference import hub
 from inference.actions import settling, sources
 from inference.actions.house import lodge, vacate
+from inference.actions.pods import check_pod
 from inference.models import Endpoint
 from inference.reading.catalogue import usable_models
 from inference.reading.fitting import misfit
@@ -25,11 +26,21 @@ from tenants.locks import lock_until_commit
 from tenants.models import Project, Tenant
 
 WEIGHTS = ("source", "revision", "file", "engine")
-ENGINE = (*WEIGHTS, "task", "image", "arguments")
+ENGINE = (*WEIGHTS, "task", "runtime", "image", "arguments")
 STAFF_ONLY = ("url", "url_model", "url_secret", "input_cost", "output_cost")
 COLUMNS = (*ENGINE, *STAFF_ONLY, "context", "gpu_model", *settling.SCALING)
 SETTINGS = (*COLUMNS, "config")
-SIZING = {"anatomy", "context", "concurrency", "cluster", "gpu_model", "image", "project", "source"}
+SIZING = {
+    "anatomy",
+    "context",
+    "concurrency",
+    "cluster",
+    "gpu_model",
+    "image",
+    "project",
+    "source",
+    "runtime",
+}
 URL_CONCURRENCY = 256
 SHARED_MAX_REPLICAS = 4
 
@@ -68,8 +79,12 @@ def _configure(actor: Actor, endpoint: Endpoint, values: Mapping[str, Any], old:
 
 
 def _admit(endpoint: Endpoint, changed: Collection[str]) -> None:
-    if SIZING & set(changed) and (why := misfit(endpoint, Fleet(timezone.now()))):
-        raise Refused(why)
+    if SIZING & set(changed):
+        fleet = Fleet(timezone.now())
+        if endpoint.on_kubernetes:
+            check_pod(endpoint, fleet)
+        if why := misfit(endpoint, fleet):
+            raise Refused(why)
     if endpoint.tenant:
         lock_tenant(endpoint.tenant)
     if "project" in changed:

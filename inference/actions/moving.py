@@ -39,6 +39,9 @@ def move_endpoint(actor: Actor, endpoint: Endpoint, to: str) -> list[Move]:
     if not to:
         raise Refused("Name the cluster to move it to.", "to")
     cluster = find_cluster(to)
+    if endpoint.on_kubernetes:
+        how = f"Set its cluster to {cluster}, and its replicas are replaced by new ones there."
+        raise Conflict(f"{endpoint} runs on Kubernetes, where nothing is moved. {how}")
     trigger = Move.Trigger.STAFF if actor.is_staff and actor.user != endpoint.user else Move.Trigger.USER
     lock_placement()
     with scopes_disabled():

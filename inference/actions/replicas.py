@@ -64,6 +64,7 @@ def enrol(workload: Workload, endpoint: Endpoint, reason: str, **details: object
     if workload.cluster:
         queues.wake_site(workload.cluster.name)
     started_with = {"concurrency": endpoint.concurrency, "recipe": recipe_of(endpoint)}
+    started_with["runtime"] = endpoint.runtime
     return Replica.objects.create(
         workload=workload, endpoint=endpoint, reason=reason, **started_with, **details
     )
@@ -111,6 +112,8 @@ def stop_replica(replica: Replica, reason: str) -> None:
     with suppress(Conflict):
         cancel_workload(AUTOSCALER, replica.workload)
     drain_replica(replica, reason)
+    if replica.on_kubernetes and replica.workload.cluster:
+        queues.wake_site(replica.workload.cluster.name)
 
 
 @transaction.atomic

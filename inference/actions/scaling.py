@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
-from inference.actions import replicas
+from inference.actions import pods, replicas
 from inference.actions.moving import tend_moves
 from inference.actions.settling import announce
 from inference.actions.showing import show
@@ -14,6 +14,7 @@ from inference.autoscaler.deciding import decide
 from inference.autoscaler.snapshot import Decision, Memory, Step
 from inference.models import Endpoint, Replica
 from inference.reading.serving import Serving, live_replicas, memory_of
+from scheduling.models import Cause
 from tenants.errors import Refused, Unavailable
 from tenants.locks import try_lock
 
@@ -28,6 +29,10 @@ def _awaits_last_look(replica: Replica, now: datetime) -> bool:
     """Only its cluster's site worker can read why a runner failed, and that worker then ends the replica."""
     workload = replica.workload
     assert workload.ended_at is not None
+    if replica.on_kubernetes:
+        # A stateful service's next replica must not start while this one's pod may still be running.
+        patient = replica.endpoint.stateful or now - workload.ended_at <= LAST_LOOK
+        return patient and not pods.cluster_is_gone(replica)
     if replica.state == Replica.State.DRAINING or replica.ready_at or now - workload.ended_at > LAST_LOOK:
         return False
     ran = workload.attempts.exclude(directory="").exclude(started_at=None)
@@ -43,7 +48,9 @@ def _remember(endpoint: Endpoint, memory: Memory) -> None:
 
 def _carry_out(decision: Decision, serving: Serving) -> None:
     endpoint = serving.endpoints[decision.endpoint]
-    if decision.step == Step.START:
+    if decision.step == Step.START and endpoint.on_kubernetes:
+        pods.start_pod(endpoint, decision.reason, serving.berths)
+    elif decision.step == Step.START:
         replicas.start_replica(endpoint, decision.tier, decision.reason, serving.room)
     else:
         replica = next(each for each in serving.replicas[endpoint.pk] if each.pk == decision.replica)
@@ -52,6 +59,8 @@ def _carry_out(decision: Decision, serving: Serving) -> None:
 
 def _scale() -> None:
     for replica in live_replicas():
+        if replica.on_kubernetes and pods.cluster_is_gone(replica):
+            pods.end_pod(replica, Cause.CLUSTER_REMOVED, f"{replica.workload.cluster} was removed.")
         if replica.workload.finished and not _awaits_last_look(replica, timezone.now()):
             replicas.end_replica(replica)
     tend_moves()

@@ -8,14 +8,17 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.utils import timezone
 
 from federation.actions.volumes import volumes_of
 from inference.actions import settling, sources
+from inference.actions.pods import check_pod
 from inference.models import Endpoint
 from inference.reading.fitting import holding_volume
 from inference.reading.recipes import ServiceJob, service_request
 from inference.reading.serving import may_run
 from scheduling.actions.previewing import preview_workload
+from scheduling.reading.fleet import Fleet
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.tenants import lock_tenant
@@ -34,7 +37,7 @@ JOB: dict[str, tuple[type, str]] = {
     "health_path": (str, "a path such as /health"),
     "only_models": (list, "a list of names"),
 }
-COLUMNS = ("gpu_model", "image", "stateful", *settling.SCALING)
+COLUMNS = ("gpu_model", "runtime", "image", "stateful", *settling.SCALING)
 SECRET = ("command", "environment")
 OURS = re.compile(r"PORT|HOST|OPENAI_API_KEY|OPENAI_BASE_URL|MOORAGE_.*")
 CONCURRENCY = 32
@@ -91,7 +94,7 @@ def _configure(endpoint: Endpoint, values: Mapping[str, Any], old: Endpoint | No
     settling.assign(endpoint, {name: value for name, value in values.items() if name in COLUMNS})
     endpoint.gpu_model, endpoint.job = endpoint.gpu_model.lower(), _job(endpoint.job, values)
     settling.settle_scaling(endpoint, values, old)
-    sources.check_image(endpoint.image)
+    sources.check_image(endpoint)
     if endpoint.stateful:
         _settle_state(endpoint, values)
 
@@ -100,9 +103,12 @@ def _admit(endpoint: Endpoint) -> None:
     """By the checks that each of its replicas will meet."""
     project, owner = endpoint.project, Actor(endpoint.user, endpoint.tenant)
     assert project is not None
-    submission, kept = service_request(endpoint, endpoint.tier if endpoint.min_replicas else "reclaimable")
-    if refusal := preview_workload(owner, project, submission, kept).refusal:
-        raise Refused(refusal)
+    if endpoint.on_kubernetes:
+        check_pod(endpoint, Fleet(timezone.now()))
+    else:
+        tier = endpoint.tier if endpoint.min_replicas else "reclaimable"
+        if refusal := preview_workload(owner, project, *service_request(endpoint, tier)).refusal:
+            raise Refused(refusal)
     lock_tenant(project.tenant)
 
 
@@ -149,7 +155,7 @@ def update_service(actor: Actor, endpoint: Endpoint, **settings: Any) -> list[st
         raise Refused(f"{old} is a model, and not a service.")
     new = copy(old)
     _configure(new, settling.given(settings, (*JOB, *COLUMNS)), old)
-    settling.hand_over(actor, new, altered=(old.job, old.image) != (new.job, new.image))
+    settling.hand_over(actor, new, altered=bool(settling.differences(old, new, ("job", "image", "runtime"))))
     if new.user != old.user and new.job.get("environment") and settings.get("environment") is None:
         why = f"It would now run as you, and its environment may hold the secrets of {old.user}."
         raise Refused(f"{why} Give the environment again, or an empty one.", "environment")

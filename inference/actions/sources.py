@@ -16,10 +16,20 @@ from tenants.errors import Refused
 
 RELATIVE = re.compile(r"(?!.*\.\.)\w[\w.+=-]*(/\w[\w.+=-]*)*", re.ASCII)
 IMAGE = re.compile(r"[\w/][\w.:/@#+=-]*", re.ASCII)
+CONTAINER_IMAGE = re.compile(
+    r"([A-Za-z0-9][A-Za-z0-9.-]*(:\d+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*"
+    r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?",
+    re.ASCII,
+)
 
 
-def check_image(image: str) -> None:
-    if image and not IMAGE.fullmatch(image):
+def check_image(endpoint: Endpoint) -> None:
+    image = endpoint.image
+    if endpoint.on_kubernetes:
+        if not CONTAINER_IMAGE.fullmatch(image):
+            form = "[REGISTRY/]NAME[:TAG][@sha256:DIGEST]"
+            raise Refused(f"On Kubernetes it needs an image that has python3. Give it as {form}.", "image")
+    elif image and not IMAGE.fullmatch(image):
         raise Refused("Give the image as Pyxis takes it: [REGISTRY#]NAME[:TAG], or a file's path.", "image")
 
 
@@ -55,6 +65,8 @@ def check_source(endpoint: Endpoint) -> None:
     if bool(endpoint.url) == bool(endpoint.source):
         either = "" if endpoint.private else ", or else the URL of an engine that already runs"
         raise Refused(f"Give a source, which is a Hugging Face repository or a folder{either}.", "source")
+    if endpoint.url and endpoint.on_kubernetes:
+        raise Refused("An engine at a URL has no replicas to run on Kubernetes. Set slurm.", "runtime")
     if endpoint.url:
         _check_url(endpoint)
         return
@@ -68,7 +80,7 @@ def check_source(endpoint: Endpoint) -> None:
         raise Refused("Give the file as the path of a .gguf file inside the source.", "file")
     if endpoint.file and endpoint.engine != Endpoint.Engine.LLAMA_CPP:
         raise Refused("Only llama.cpp loads a GGUF file. Use that engine, or leave the file out.", "file")
-    check_image(endpoint.image)
+    check_image(endpoint)
     try:
         engines.check_arguments(endpoint.engine, endpoint.arguments, private=endpoint.private)
     except ValueError as error:

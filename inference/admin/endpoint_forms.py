@@ -9,6 +9,7 @@ from unfold.widgets import (
 )
 
 from federation.models import Cluster
+from inference.models import Endpoint
 from tenants.admin.base import ActionForm
 from tenants.errors import Refused
 from tenants.models import Tenant
@@ -66,6 +67,13 @@ class EndpointForm(ActionForm):
         help_text="Of its minimum.",
     )
 
+    runtime = forms.ChoiceField(
+        choices=Endpoint.Runtime.choices,
+        required=False,
+        widget=UnfoldAdminSelectWidget,
+        help_text="With Kubernetes, it needs an image, and runs on the nodes that are lent to its project.",
+    )
+
     class Meta:
         labels = {"url_secret": "Name of its key", "first_token_ms": "First token, in ms"}
         help_texts = {
@@ -79,6 +87,9 @@ class EndpointForm(ActionForm):
         self.fields = {
             name: field for name, field in self.fields.items() if name in (self._meta.fields or ())
         }
+
+    def clean_runtime(self) -> str:
+        return self.cleaned_data["runtime"] or self.instance.runtime
 
     @property
     def settings(self) -> dict[str, Any]:

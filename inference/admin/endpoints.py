@@ -20,7 +20,7 @@ from tenants.admin.cells import NOTHING, badge, bullets, link, list_url, page_ur
 from tenants.admin.operations import Operation
 
 MOST_REPLICAS = 10
-WEIGHTS = [("source", "revision"), ("engine", "task"), ("file", "image"), "arguments", "config"]
+WEIGHTS = [("source", "revision"), ("engine", "task"), "file", ("runtime", "image"), "arguments", "config"]
 AT_A_URL = ["url", ("url_model", "url_secret")]
 COSTS = ("input_cost", "output_cost")
 SCALING = [
@@ -29,7 +29,7 @@ SCALING = [
 ]
 STATE = ["name", "description", "status", "reason", "failure", "fit", "latest_replicas"]
 # They run under a member's Unix account, so they are the tenant's to change.
-TENANTS_OWN = ["project", "user", "source", "revision", "file", "engine", "task", "image"]
+TENANTS_OWN = ["project", "user", "source", "revision", "file", "engine", "task", "runtime", "image"]
 
 
 class StandingFilter(admin.SimpleListFilter):
@@ -49,7 +49,7 @@ class EndpointAdmin(ActionAdmin):
     form = EndpointForm
     add_form = NewEndpointForm
     list_display = ["name", "kind", "status", "origin", "used_by", "serving", "ready"]
-    list_filter = [StandingFilter, "kind", "state", "tenant"]
+    list_filter = [StandingFilter, "kind", "state", "runtime", "tenant"]
     ordering = ["-retired_at", "name", "id"]
     search_fields = ["name", "source", "url"]
     autocomplete_fields = ["project"]
@@ -92,7 +92,7 @@ class EndpointAdmin(ActionAdmin):
         if obj.retired_at:
             sections = [("As it was", {"fields": ["retired", "project", "source", "url"]})]
         elif obj.kind == Endpoint.Kind.SERVICE:
-            own = ("Its tenant's settings", {"fields": ["project", "user", "address", "image"]})
+            own = ("Its tenant's settings", {"fields": ["project", "user", "address", "runtime", "image"]})
             state = ["stateful", *["state_folder"] * bool(obj.state_folder)]
             sections = [own, ("Replicas", {"fields": [*SCALING, "concurrency", *state]})]
         elif obj.private:
@@ -163,7 +163,9 @@ class EndpointAdmin(ActionAdmin):
         effect="Each ready replica serves until its successor there is ready. A stateful service stops "
         "first, and requests wait for its start. If it names a cluster, it names the new one afterwards.",
         form=MoveForm,
-        offered=lambda endpoint: bool(endpoint.ready_replicas) and not endpoint.retired_at,
+        offered=lambda endpoint: (
+            bool(endpoint.ready_replicas) and not (endpoint.retired_at or endpoint.on_kubernetes)
+        ),
     )
     def move(self, actor: Actor, endpoint: Endpoint, to: Cluster) -> str:
         move_endpoint(actor, endpoint, to.name)

@@ -12,12 +12,13 @@ from tenants.admin.cells import NOTHING, state_column, time_column
 @admin.register(Replica)
 class ReplicaAdmin(LongListAdmin):
     list_display = ["job", "endpoint", "status", "cluster", "tier", "why", "created"]
-    list_filter = ["state", "workload__cluster"]
+    list_filter = ["state", "runtime", "workload__cluster"]
     link_filters = ["endpoint"]
     search_fields = ["workload__id__exact", "endpoint__name"]
     search_help_text = "Workload or endpoint"
     fieldsets = [
         (None, {"fields": ["workload", "endpoint", "status", "reason", "cluster", "tier", "concurrency"]}),
+        ("Where it runs", {"fields": ["runtime", "pod", "node"]}),
         ("History", {"fields": ["created", "ready", "drained", "ended"]}),
     ]
 
@@ -29,7 +30,7 @@ class ReplicaAdmin(LongListAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Replica]:
         replicas = super().get_queryset(request).select_related("endpoint", "workload__cluster")
-        return replicas.defer("workload__submission")
+        return replicas.defer("workload__submission", "last_output")
 
     @admin.display(description="workload")
     def job(self, replica: Replica) -> str:
@@ -39,7 +40,7 @@ class ReplicaAdmin(LongListAdmin):
         return str(replica.workload.cluster or NOTHING)
 
     def tier(self, replica: Replica) -> str:
-        return replica.workload.tier
+        return replica.workload.tier or NOTHING
 
     @admin.display(description="reason")
     def why(self, replica: Replica) -> str:

@@ -25,7 +25,7 @@ SHOWN = (
     *("created_at", "settings", "replicas"),
 )
 SETTINGS = (
-    *("user", "tier", "cluster", "gpu_model", "image", "min_replicas", "max_replicas"),
+    *("user", "runtime", "tier", "cluster", "gpu_model", "image", "min_replicas", "max_replicas"),
     *("idle_seconds", "start_seconds", "first_token_ms", "concurrency", "queue"),
 )
 MANAGERS_ONLY = "Null unless you manage it."
@@ -53,7 +53,12 @@ class EndpointInput(Input):
     )
     cluster = text("By default, Moorage chooses.")
     gpu_model = text()
-    image = text("An Enroot image to run in.")
+    runtime = serializers.ChoiceField(
+        Endpoint.Runtime.choices,
+        required=False,
+        help_text="With kubernetes, it needs an image, and runs on the nodes that are lent to its project.",
+    )
+    image = text("To run in: an Enroot image on Slurm, or a container image's name on Kubernetes.")
     min_replicas = count()
     max_replicas = count()
     idle_seconds = count("Unused for this long, a replica stops.")
@@ -71,13 +76,17 @@ class ReplicaSerializer(serializers.ModelSerializer[Replica]):
     workload = serializers.CharField(source="workload_id")
     cluster = serializers.CharField(source="workload.cluster.name", allow_null=True)
     tier = serializers.CharField(source="workload.tier")
+    pod = OrNull(help_text="Its name, on Kubernetes.")
     replaces = serializers.CharField(
         source="replaces_id", allow_null=True, help_text="The replica that it takes over from, during a move."
     )
 
     class Meta:
         model = Replica
-        fields = ["workload", "state", "reason", "cluster", "tier", "replaces", "created_at", "ready_at"]
+        fields = [
+            *("workload", "state", "reason", "cluster", "tier", "replaces", "created_at", "ready_at"),
+            *("runtime", "pod"),
+        ]
 
 
 class SettingsSerializer(serializers.ModelSerializer[Endpoint]):

@@ -100,7 +100,7 @@ class Endpoint(models.Model):
         choices=Runtime,
         default=Runtime.SLURM,
         db_default=Runtime.SLURM.value,
-        help_text="With Kubernetes, it needs an image, and runs on the nodes that are lent to its tenant.",
+        help_text="With Kubernetes, it needs an image, and runs on the nodes that are lent to its project.",
     )
     serving = models.CharField(max_length=10, choices=Serving, default=Serving.ON_DEMAND)
     tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True, help_text="Of its minimum.")

@@ -34,6 +34,7 @@ def pools_for(endpoint: Endpoint, fleet: Fleet) -> list[Pool]:
         if not endpoint.gpu_model or is_of_model(pool, endpoint.gpu_model)
         if volume is None or volume.name in pool.volumes
         if regions is None or pool.region in regions
+        if not endpoint.on_kubernetes or pool.place.cluster in fleet.overlaid
     ]
 
 
@@ -44,7 +45,7 @@ def fit_of(endpoint: Endpoint, fleet: Fleet | None = None) -> Fit | None:
     hardware = [
         Hardware(*pool.place[:2], pool.card, max(node.gpus for node in pool.nodes))
         for pool in pools_for(endpoint, fleet or Fleet(timezone.now()))
-        if pool.pyxis or not endpoint.image
+        if pool.pyxis or not endpoint.image or endpoint.on_kubernetes
     ]
     return fit(Anatomy(**endpoint.anatomy), endpoint.context, endpoint.concurrency, hardware)
 
@@ -58,7 +59,7 @@ def misfit(endpoint: Endpoint, fleet: Fleet) -> str:
     if not (pools := pools_for(endpoint, fleet)):
         wanted = f"{endpoint.gpu_model} GPUs" if endpoint.gpu_model else "GPUs"
         return f"There are no {wanted} on the clusters that {endpoint.name} may use."
-    if endpoint.image and not any(pool.pyxis for pool in pools):
+    if endpoint.image and not (endpoint.on_kubernetes or any(pool.pyxis for pool in pools)):
         return f"An image needs Pyxis, which none of the clusters that {endpoint.name} may use has."
     advice = "Lower its context or its concurrency, or use quantized weights."
     return "\n".join([f"{endpoint.name} fits no GPUs that it may use.", *found.arithmetic, advice])

@@ -50,6 +50,7 @@ def recipe_of(endpoint: Endpoint) -> str:
     values = [getattr(endpoint, name) for name in STARTED_WITH]
     values += [endpoint.concurrency, endpoint.private and endpoint.user_id]
     values += [endpoint.state_folder] * endpoint.stateful
+    values += [endpoint.runtime] * endpoint.on_kubernetes
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
@@ -80,12 +81,10 @@ def _submission(
     )
 
 
-def service_request(
-    endpoint: Endpoint, tier: str, minutes: int = 60, *, avoid: Sequence[str] = (), gated: bool = False
-) -> tuple[Submission, Keeping]:
+def service_plan(endpoint: Endpoint, *, gated: bool = False) -> Plan:
     job = ServiceJob(**endpoint.job)
     paths = Volume.objects.filter(name__in=job.volumes).values_list("path", flat=True)
-    plan = engines.service_plan(
+    return engines.service_plan(
         command=job.command,
         health_path=job.health_path,
         image=endpoint.image,
@@ -94,6 +93,22 @@ def service_request(
         state_folder=endpoint.state_folder if endpoint.stateful else "",
         gated=gated,
     )
+
+
+def model_plan(endpoint: Endpoint, gpus: int) -> Plan:
+    assert endpoint.context is not None
+    started_with = ("name", "engine", "task", "source", "revision", "file", "image", "arguments", "context")
+    return engines.model_plan(
+        **{name: getattr(endpoint, name) for name in (*started_with, "concurrency", "start_seconds")},
+        gpus=gpus,
+        size=Anatomy(**endpoint.anatomy).file_bytes,
+    )
+
+
+def service_request(
+    endpoint: Endpoint, tier: str, minutes: int = 60, *, avoid: Sequence[str] = (), gated: bool = False
+) -> tuple[Submission, Keeping]:
+    job, plan = ServiceJob(**endpoint.job), service_plan(endpoint, gated=gated)
     needs = {"gpus": job.gpus or None, "cpus": job.cpus or None, "memory": job.memory, "volumes": job.volumes}
     environment = job.environment | {"OPENAI_BASE_URL": settings.GATEWAY_URL}
     submission = _submission(
@@ -123,15 +138,8 @@ def model_request(
     warm: Collection[str],
     avoid: Sequence[str] = (),
 ) -> tuple[Submission, Keeping]:
-    assert endpoint.context is not None
-    anatomy, volume = Anatomy(**endpoint.anatomy), volume_of(endpoint, fleet)
-    started_with = ("name", "engine", "task", "source", "revision", "file", "image", "arguments", "context")
-    plan = engines.model_plan(
-        **{name: getattr(endpoint, name) for name in (*started_with, "concurrency", "start_seconds")},
-        gpus=gpus,
-        size=anatomy.file_bytes,
-    )
-    cpus, memory = host_needs(anatomy, gpus, pools)
+    plan, volume = model_plan(endpoint, gpus), volume_of(endpoint, fleet)
+    cpus, memory = host_needs(Anatomy(**endpoint.anatomy), gpus, pools)
     # Staff's folder needs no grant: `places` keeps its replicas where the volume is mounted.
     volumes = [volume.name] if volume and endpoint.private else []
     minutes = fleet.times[Tier(tier)].default_minutes

@@ -11,6 +11,7 @@ from federation.models import Cluster
 from inference import counters
 from inference.autoscaler.snapshot import EndpointView, Memory, ReplicaView, Shortage, Snapshot, Stage
 from inference.models import Endpoint, Replica
+from inference.reading.berths import Berths, place_of
 from inference.reading.recipes import recipe_of, warning_seconds
 from inference.reading.room import Room
 from inference.runner import status
@@ -29,6 +30,7 @@ UNWELL_SECONDS = 30
 RESHAPE_SECONDS = 15
 SLURM_WARNS_EARLY = 60
 WARNED = "Slurm told it to stop."
+EVICTED = "Its pod was told to stop, as when its node is taken back."
 RETIRED = "It has been retired."
 
 
@@ -96,7 +98,7 @@ class Serving:
         if not self.endpoints:
             return
         self.fleet, self.house = Fleet(now), house_project()
-        self.room = Room(self.fleet)
+        self.room, self.berths = Room(self.fleet), Berths(self.fleet)
         projects = {endpoint.project or self.house for endpoint in self.endpoints.values()}
         self._owners = Owners(self.fleet, [project for project in projects if project])
         attempts = Attempt.objects.filter(ended_at=None, workload__replica__isnull=False).defer("verdicts")
@@ -124,15 +126,22 @@ class Serving:
     def halted(self, endpoint: Endpoint) -> str:
         """Why it keeps the replicas that it has, but gets no more."""
         why = self._owners.standing(endpoint.project_id).halted_because if endpoint.project_id else ""
+        if endpoint.on_kubernetes and not (why or endpoint.uninspected):
+            why = self.berths.why_none(endpoint)
         return why or self._stranded.get(endpoint.pk, "")
+
+    def _cluster_of(self, replica: Replica, attempt: Attempt | None) -> Cluster | None:
+        if replica.on_kubernetes:
+            return self.fleet.clusters.get(self.fleet.names.get(replica.workload.cluster_id or 0, ""))
+        return attempt.cluster if attempt else None
 
     def _gone(self, replica: Replica, attempt: Attempt | None) -> str:
         if attempt and (attempt.reason == BEING_PREEMPTED or attempt.evicted):
             return attempt.evicted or "It was preempted."
-        if attempt and attempt.cluster.given_up_at:
-            return f"{attempt.cluster} was lost."
+        if (cluster := self._cluster_of(replica, attempt)) and cluster.given_up_at:
+            return f"{cluster} was lost."
         if replica.phase == status.DRAINING:
-            return WARNED
+            return EVICTED if replica.on_kubernetes else WARNED
         if replica.state != Replica.State.DRAINING and replica.workload.cancelled_by:
             return f"It was cancelled by {replica.workload.cancelled_by}."
         return ""
@@ -144,16 +153,23 @@ class Serving:
             return ""
         if replica.recipe != recipe_of(endpoint):
             return "Its settings have changed."
-        if replica.state == Replica.State.PENDING and endpoint.kind == Endpoint.Kind.MODEL:
+        if replica.on_kubernetes and not replica.node:
+            waited = now - seconds(replica.created_at) >= RESHAPE_SECONDS
+            return self.berths.why_elsewhere(endpoint, replica, waited=waited)
+        if (
+            replica.state == Replica.State.PENDING
+            and not replica.on_kubernetes
+            and endpoint.kind == Endpoint.Kind.MODEL
+        ):
             if now - seconds(replica.created_at) < RESHAPE_SECONDS or workload.tier == Tier.GUARANTEED:
                 return ""
             groups = self.room.groups(endpoint, workload.user, workload.counted_tier)
             roomy = {group.gpus for group in groups if group.has_room}
             stuck = roomy and workload.gpus not in roomy and self.room.shortage(workload)
             return "There is room for a group of another size." if stuck else ""
-        if attempt is None or attempt.started_at is None:
+        cluster, limit = self._cluster_of(replica, attempt), 60 * (workload.minutes or 0)
+        if cluster is None or (attempt and attempt.started_at is None):
             return ""
-        cluster, limit = attempt.cluster, 60 * (workload.minutes or 0)
         # A stateful one would have to stop before its successor is known to have room.
         if cluster.on_its_way_out and not endpoint.stateful:
             return f"{cluster} is {cluster.membership}."
@@ -162,7 +178,7 @@ class Serving:
         if replica.unwell_at and (waiting or now - seconds(replica.unwell_at) >= UNWELL_SECONDS):
             return "It has stopped answering."
         lead = endpoint.start_seconds + warning_seconds(workload.minutes or 0) + SLURM_WARNS_EARLY
-        if replica.ready_at and now >= seconds(attempt.started_at) + limit - min(lead, limit / 2):
+        if attempt and replica.ready_at and now >= seconds(attempt.started_at) + limit - min(lead, limit / 2):
             return "It is near its time limit."
         return ""
 
@@ -176,7 +192,13 @@ class Serving:
         since = {Stage.PENDING: replica.created_at, Stage.STARTING: replica.let_in_at or workload.started_at}
         since |= {Stage.READY: replica.ready_at, Stage.DRAINING: replica.drained_at}
         counted = self.now.timestamp() - self.counted_since >= RECOUNT_SECONDS
-        gone, cluster = self._gone(replica, attempt), attempt.cluster if attempt else None
+        gone, cluster = self._gone(replica, attempt), self._cluster_of(replica, attempt)
+        if replica.on_kubernetes:
+            place, node = place_of(str(cluster), workload.gpu_model), place_of(str(cluster), replica.node)
+        elif attempt:
+            place, node = f"{cluster}/{attempt.gpu_model}", f"{cluster}/{next(iter(attempt.held), '')}"
+        else:
+            place = node = ""
         # One that has ended is about to be settled, and until then keeps its place.
         standing = stage != Stage.DRAINING and not workload.finished
         return ReplicaView(
@@ -188,8 +210,8 @@ class Serving:
             gone=gone,
             outgoing=self._outgoing(endpoint, replica, attempt, waiting) if standing else "",
             ending=bool(workload.cancelled_by or (gone and cluster and not cluster.given_up_at)),
-            place=f"{cluster}/{attempt.gpu_model}" if attempt else "",
-            node=f"{cluster}/{next(iter(attempt.held), '')}" if attempt else "",
+            place=place,
+            node=node,
             gpus=workload.gpus,
         )
 
@@ -207,7 +229,9 @@ class Serving:
     def _shortage(self, replicas: list[Replica]) -> Shortage | None:
         pending = [replica for replica in replicas if replica.state == Replica.State.PENDING]
         serving = any(replica.state in (Replica.State.STARTING, Replica.State.READY) for replica in replicas)
-        return self.room.shortage(pending[0].workload) if pending and not serving else None
+        if serving or not pending:
+            return None
+        return (self.berths if pending[0].on_kubernetes else self.room).shortage(pending[0].workload)
 
     def _endpoint(self, endpoint: Endpoint) -> EndpointView:
         pressure = self.traffic.pressure.get(endpoint.pk, counters.Pressure())
@@ -218,7 +242,8 @@ class Serving:
             owner=project.pk if project else 0,
             minimum=endpoint.min_replicas,
             maximum=endpoint.max_replicas,
-            tier=Tier(endpoint.tier or usual),
+            # A pod has no tier of its own, and counts as the weakest.
+            tier=Tier.RECLAIMABLE if endpoint.on_kubernetes else Tier(endpoint.tier or usual),
             concurrency=endpoint.concurrency,
             idle_seconds=endpoint.idle_seconds,
             start_seconds=endpoint.start_seconds,
@@ -238,7 +263,8 @@ class Serving:
 
     def snapshot(self) -> Snapshot:
         views = tuple(map(self._endpoint, self.endpoints.values()))
-        free = self.room.free(Tier.RECLAIMABLE) if any(view.shortage for view in views) else {}
+        short = any(view.shortage for view in views)
+        free = self.room.free(Tier.RECLAIMABLE) | self.berths.free if short else {}
         return Snapshot(endpoints=views, counted_since=self.counted_since, free=free)
 
 

@@ -12,16 +12,17 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from federation.credentials import connect
-from federation.models import Cluster
+from federation.models import Cluster, Overlay
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
 from inference import queues
-from inference.actions.replicas import UNDRAINED, State, drain_replica, end_replica, move
+from inference.actions.replicas import State, end_replica
 from inference.models import CachedWeights, Endpoint, Replica
-from inference.reading.serving import WARNED
 from inference.runner import proof, status
 from inference.site.folders import inspect_folders
+from inference.site.pods import look_at_pods
 from inference.site.proving import condition_at
+from inference.site.reaching import COMING, UNREACHED, check, reach, record_greeting
 from scheduling.models import Attempt
 from scheduling.site.watching import watch_cluster
 from tenants.locks import try_lock
@@ -32,10 +33,7 @@ FIRST_PORT = 1024
 EAGER = timedelta(seconds=15)  # a small model is ready within this, and is looked at between ticks
 PAUSE_SECONDS = 0.25
 LOOK_SECONDS = 10
-UNREACHED = "It is running, but can't be reached at its node's address. The cluster may need a tunnel_host."
 NOTEBOOK_WAY = "notebook:"  # notebooks' tunnels share the connection, and their names begin with this
-COMING = (State.PENDING, State.STARTING)
-LIVE = (*COMING, State.READY, State.DRAINING)
 
 
 def _status(slurm: Slurm, attempt: Attempt) -> status.Status | None:
@@ -54,32 +52,12 @@ def _record_cache(attempt: Attempt, entries: tuple[tuple[str, int], ...]) -> Non
         )
 
 
-def _reach(slurm: Slurm, replica: Replica, address: str, port: int) -> str:
-    """Its condition. An address is stored, and a tunnel left open, only once the replica answers there."""
-    if replica.port and (condition := condition_at(replica.host, replica.port, replica.pk)):
-        return condition
-    if replica.port and not slurm.access.tunnel_host and (replica.host, replica.port) == (address, port):
-        return ""
-    near = slurm.open_way(replica.pk, address, port, replica.port)
-    if condition := condition_at(*near, replica.pk):
-        move(replica, LIVE, host=near[0], port=near[1], node_address=address, node_port=port)
-    else:
-        slurm.close_ways(lambda name: name == replica.pk)
-    return condition
-
-
-def _let_drain(replica: Replica) -> None:
-    """Slurm has warned it of a preemption or of its time limit, and it ends by itself."""
-    move(replica, UNDRAINED, phase=status.DRAINING)
-    drain_replica(replica, WARNED)
-
-
 def _greet(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
     """A tenant can write the status file, so the port is all that is taken from it on trust."""
     said, condition, reason = _status(slurm, attempt), "", replica.reason
     if said and said.port >= FIRST_PORT:
         address = replica.node_address or slurm.node_address(attempt.nodes[0])
-        condition = _reach(slurm, replica, address, said.port)
+        condition = reach(slurm, replica, address, said.port)
         if condition and replica.port and replica.let_in_at and said.phase == status.WAITING:
             condition_at(replica.host, replica.port, replica.pk, proof.LET_IN)
         if condition == proof.READY and said.phase != status.READY:
@@ -87,25 +65,7 @@ def _greet(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
         reason = said.detail if condition or said.phase in (status.FAILED, status.DRAINING) else UNREACHED
     if said and said.cache is not None and replica.endpoint.kind == Endpoint.Kind.MODEL:
         _record_cache(attempt, said.cache)
-    if condition == proof.READY:
-        if move(replica, COMING, state=State.READY, phase=status.READY, reason="", ready_at=timezone.now()):
-            Endpoint.unscoped.filter(pk=replica.endpoint_id).exclude(anatomy={}, kind="model").update(
-                failure=""
-            )
-    else:
-        move(replica, COMING, state=State.STARTING, phase=said.phase if said else "", reason=reason)
-    if condition == proof.DRAINING:
-        _let_drain(replica)
-
-
-def _check(slurm: Slurm, replica: Replica) -> None:
-    assert replica.node_port is not None
-    condition = _reach(slurm, replica, replica.node_address, replica.node_port)
-    if condition == proof.DRAINING:
-        _let_drain(replica)
-    else:
-        unwell_at = None if condition == proof.READY else replica.unwell_at or timezone.now()
-        move(replica, (State.READY,), unwell_at=unwell_at)
+    record_greeting(replica, condition, said.phase if said else "", reason)
 
 
 def _look_at(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
@@ -117,7 +77,7 @@ def _look_at(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
     elif replica.state in COMING and attempt.nodes:
         _greet(slurm, replica, attempt)
     elif replica.state == State.READY:
-        _check(slurm, replica)
+        check(slurm, replica)
 
 
 def _on(cluster: Cluster) -> QuerySet[Replica]:
@@ -127,7 +87,8 @@ def _on(cluster: Cluster) -> QuerySet[Replica]:
 def look(cluster: Cluster, *, only_new: bool = False) -> None:
     """One look at each of the cluster's running replicas."""
     slurm = connect(cluster)
-    replicas = _on(cluster).select_related("workload", "endpoint").defer("workload__submission").in_bulk()
+    rows = _on(cluster).select_related("workload__project__tenant", "endpoint")
+    replicas = rows.defer("workload__submission").in_bulk()
     started = Attempt.objects.filter(workload__in=replicas, cluster=cluster, started_at__isnull=False)
     attempts = list(started.exclude(directory="").defer("verdicts"))
     # One that doesn't answer takes seconds. So new ones go first, and the rest by chance while time lasts.
@@ -143,6 +104,9 @@ def look(cluster: Cluster, *, only_new: bool = False) -> None:
             log.warning("The replica %s on %s can't be looked at: %s", replica, cluster, error)
         if before != (replica.state, replica.reason, replica.unwell_at):
             queues.wake_autoscaler()
+    in_pods = [replica for replica in replicas.values() if replica.on_kubernetes]
+    if in_pods or Overlay.objects.filter(cluster=cluster).exists():
+        look_at_pods(cluster, slurm, in_pods, only_new=only_new)
     live = {name for name, replica in replicas.items() if replica.state != State.ENDED}
     slurm.close_ways(lambda name: name not in live and not name.startswith(NOTEBOOK_WAY))
     if not only_new:

@@ -11,6 +11,7 @@ Command = Callable[..., None]
 Option = Callable[[Command], Command]
 
 REPLICA_FIELDS = ("workload", "state", "cluster", "tier", "reason")
+POD_FIELDS = ("workload", "state", "cluster", "runtime", "pod", "reason")
 SERVING = (
     click.option("--description"),
     click.option("--serving", type=click.Choice(["on-demand", "always-on"])),
@@ -19,7 +20,12 @@ SERVING = (
     ),
     click.option("--cluster", help="By default, Moorage chooses."),
     click.option("--gpu-model"),
-    click.option("--image", help="An Enroot image to run in."),
+    click.option(
+        "--runtime",
+        type=click.Choice(["slurm", "kubernetes"]),
+        help="With kubernetes, it needs an image, and runs on the nodes that are lent to its project.",
+    ),
+    click.option("--image", help="To run in: an Enroot image, or on Kubernetes a container image's name."),
     click.option("--min-replicas", type=int),
     click.option("--max-replicas", type=int),
     click.option("--idle-seconds", type=int, help="Unused for this long, a replica stops."),
@@ -72,4 +78,5 @@ def show_endpoint(row: Mapping[str, Any], names: Sequence[str], as_json: bool) -
     print_fields({name: value for name, value in fields.items() if value not in (None, "")})
     if row["replicas"]:
         click.echo()
-        print_table(row["replicas"], REPLICA_FIELDS)
+        in_pods = any(replica.get("runtime") == "kubernetes" for replica in row["replicas"])
+        print_table(row["replicas"], POD_FIELDS if in_pods else REPLICA_FIELDS)

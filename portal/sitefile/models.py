@@ -21,6 +21,7 @@ MODEL: Readers = {
     "engine": lambda value: value.one_of(Endpoint.Engine.values),
     "task": lambda value: value.one_of(Endpoint.Task.values),
     "serving": lambda value: value.one_of(Endpoint.Serving.values),
+    "runtime": lambda value: value.one_of(Endpoint.Runtime.values),
     "tier": lambda value: value.one_of(tuple(Tier)),
     "gpu_model": Value.text,
     "arguments": Value.texts,

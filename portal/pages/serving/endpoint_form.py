@@ -30,7 +30,16 @@ class EndpointForm(Form):
         label=_("Project"), widget=forms.Select, help_text=_("Its GPU time is this project's usage.")
     )
     description = line_field(_("Description"), _("Optional"), most=300)
-    image = line_field(_("Container image"), "/images/server.sqsh", _("Needs a cluster with Pyxis."))
+    runtime = choice_field(
+        _("Runtime"),
+        Endpoint.Runtime.choices,
+        _("Kubernetes runs it on the nodes that are lent to the project, and needs an image."),
+    )
+    image = line_field(
+        _("Container image"),
+        "/images/server.sqsh",
+        _("On Slurm, it needs a cluster with Pyxis. On Kubernetes, give a name such as team/server:1.2."),
+    )
     serving = forms.ChoiceField(
         label=_("Serving"), choices=translated(Endpoint.Serving.choices), widget=forms.RadioSelect
     )
@@ -74,6 +83,9 @@ class EndpointForm(Form):
     def uses_advanced(self) -> bool:
         changed = self.changed_data if self.is_bound else ()
         return any(name in changed or name in self.errors for name in self.ADVANCED)
+
+    def clean_runtime(self) -> str:
+        return self.cleaned_data["runtime"] or self.initial["runtime"]
 
     def settings(self) -> dict[str, Any]:
         """An edit names only what it changes, so the action can keep the rest in step with that."""

@@ -15,8 +15,9 @@ TASKS = [(Endpoint.Task.GENERATE, _("Chat and completions")), (Endpoint.Task.EMB
 
 class ModelForm(EndpointForm):
     ADVANCED = (
-        "revision",
+        "runtime",
         "image",
+        "revision",
         "gpu_model",
         "cluster",
         "idle_seconds",

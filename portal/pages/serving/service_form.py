@@ -17,7 +17,7 @@ from tenants.access import Actor
 
 class ServiceForm(EndpointForm):
     DEFAULTS = {"serving": Endpoint.Serving.ALWAYS_ON, "concurrency": CONCURRENCY}
-    ADVANCED = ("health_path", "image", "cluster", "concurrency", "idle_seconds", "start_seconds")
+    ADVANCED = ("runtime", "image", "health_path", "cluster", "concurrency", "idle_seconds", "start_seconds")
 
     name = line_field(_("Name"), "retrieval-agent", _("A part of its URL. It can't be changed later."), 100)
     command = lines_field(
