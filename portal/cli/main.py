@@ -1,14 +1,15 @@
 """The command's entry point. Subcommands load on demand, so that `submit` starts quickly."""
 
-import importlib
-
 import click
+
+from portal.cli.lazy import LazyGroup
 
 COMMANDS = {
     "apply": "portal.cli.site",
     "approval": "portal.cli.approvals",
     "budget": "portal.cli.budgets",
     "cluster": "portal.cli.site",
+    "deployment": "portal.cli.deployments",
     "evaluate": "portal.cli.evaluate",
     "file": "portal.cli.files",
     "gpu": "portal.cli.fleet",
@@ -18,6 +19,7 @@ COMMANDS = {
     "identity": "portal.cli.providers",
     "invoice": "portal.cli.invoices",
     "key": "portal.cli.keys",
+    "kubernetes": "portal.cli.kubernetes",
     "link": "portal.cli.fleet",
     "login": "portal.cli.login",
     "login-node": "portal.cli.ssh",
@@ -51,17 +53,7 @@ COMMANDS = {
 }
 
 
-class LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        return getattr(importlib.import_module(COMMANDS[cmd_name]), cmd_name.replace("-", "_"))
-
-
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, modules=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="moorage")
 @click.option("--json", is_flag=True, help="Print one JSON value. May also follow the command.")
 def main(json: bool) -> None:

@@ -178,6 +178,7 @@ def _describe(box: Sandbox) -> dict[str, Any]:
         "password": stack.state.password,
         "logins": [asdict(login) for login in stack.state.logins],
         "unix_user": unix_user(),
+        "secrets_dir": str(stack.joined.secrets),
         "clusters": {cluster.name: {"slurm_conf": str(cluster.slurm_conf)} for cluster in stack.clusters},
         "nodes": {name: _hardware(memory.read()) for name, memory in stack.hardware.items()},
         "parts": {name: set(services) <= set(running) for name, services in stack.parts.items()},

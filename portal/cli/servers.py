@@ -5,6 +5,7 @@ import importlib.util
 import os
 import socket
 import time
+from functools import partial
 from pathlib import Path
 
 import click
@@ -35,6 +36,14 @@ def _refuse_cluster_secrets() -> None:
 def _without_cluster_secrets() -> None:
     _refuse_cluster_secrets()
     _load_django()
+
+
+def _secrets_folder() -> Path:
+    if not (folder := os.environ.get("MOORAGE_SECRETS_DIR")):
+        raise click.ClickException(
+            "Set MOORAGE_SECRETS_DIR to the folder that has the cluster's access file."
+        )
+    return Path(folder)
 
 
 def _work(queue: str) -> None:
@@ -123,14 +132,21 @@ def worker() -> None:
 @click.argument("cluster")
 def site(cluster: str) -> None:
     """The only process that talks to CLUSTER."""
-    if not os.environ.get("MOORAGE_SECRETS_DIR"):
-        raise click.ClickException(
-            "Set MOORAGE_SECRETS_DIR to the folder that has the cluster's access file."
-        )
+    _secrets_folder()
     _load_django()
     from scheduling import queues
 
     _work(queues.site(cluster))
+
+
+@serve.command()
+def sites() -> None:
+    """A site worker for each NAME.json in MOORAGE_SECRETS_DIR, now or later."""
+    from portal.site_workers import SiteWorkers
+
+    if not (folder := _secrets_folder()).is_dir():
+        raise click.ClickException(f"MOORAGE_SECRETS_DIR is {folder}, which is not a folder.")
+    SiteWorkers(folder, partial(click.echo, err=True)).run()
 
 
 @serve.command()

@@ -148,3 +148,16 @@ class SiteWorker(Process):
         logins = make_folder(self.secrets / "bmc", 0o700)
         write_file(logins / f"{SECRET}.json", json.dumps(self.bmc.login), 0o600)
         super().launch()
+
+
+class JoinedSites(Process):
+    """The site workers of clusters that are adopted or deployed into the sandbox."""
+
+    def __init__(self, root: Path, settings: Mapping[str, str]) -> None:
+        self.secrets = root / "secrets" / "joined"
+        given = {**settings, "MOORAGE_SECRETS_DIR": str(self.secrets)}
+        super().__init__(root, "sites", ["portal.cli", "serve", "sites"], given)
+
+    def launch(self) -> None:
+        make_folder(self.secrets, 0o700)
+        super().launch()

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from portal.sandbox import application, fleet, ports
-from portal.sandbox.application import Hub, Process, Server, SiteWorker
+from portal.sandbox.application import Hub, JoinedSites, Process, Server, SiteWorker
 from portal.sandbox.bmc.service import Bmc
 from portal.sandbox.bmc.state import Memory
 from portal.sandbox.cluster import Cluster
@@ -65,7 +65,9 @@ class Stack:
         self.web = Server(root, "web", state.port, settings, [self.postgres, self.redis])
         self.gateway = Server(root, "gateway", self.gateway_port, settings, [self.postgres, self.redis])
         self.fetcher = Fetcher(root, [cluster.conf for cluster in self.clusters])
+        self.joined = JoinedSites(root, settings)
         self.workers = [
+            self.joined,
             *(Process(root, name, ["portal.cli", "serve", name], settings) for name in ("worker", "beat")),
             *(SiteWorker(root, cluster, self.bmc, settings) for cluster in self.clusters),
         ]

@@ -1,0 +1,1 @@
+"""The driver for a cluster's Kubernetes. It returns typed records, and imports no Django."""
