@@ -38,7 +38,6 @@ class Choices:
     gids: tuple[int, ...] = ()
     subnet_manager: bool = False
     fabric_mtu: int = 0
-    guard: dict[str, Any] = field(default_factory=dict)
 
 
 def read_choices(path: Path) -> Choices:
@@ -95,7 +94,7 @@ def _ids(key: str, text: object) -> tuple[int, int]:
 def _check(choices: Choices) -> None:
     if choices.slurm_packages not in SLURM_PACKAGES:
         raise ValueError(f"slurm_packages must be {' or '.join(SLURM_PACKAGES)}")
-    for name, kind in ("subnet_manager", bool), ("fabric_mtu", int), ("packages", dict), ("guard", dict):
+    for name, kind in ("subnet_manager", bool), ("fabric_mtu", int), ("packages", dict):
         if type(getattr(choices, name)) is not kind:
             raise ValueError(f"{name} has the wrong type")
     for group in choices.packages:

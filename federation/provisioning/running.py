@@ -58,13 +58,16 @@ def run(
     """Every step first looks at its host, so the same call resumes a run that failed.
 
     The site's choices, such as its repositories, are read from choices.yaml in the folder."""
-    from federation.provisioning.rendering import render
-
     _require_programs(ssh_key)
     folder = folder.resolve()
     removed = [host for host in removed if all(host.name != kept.name for kept in inventory.hosts)]
     with _locked(folder), tempfile.TemporaryDirectory(prefix="moorage-deploy-", dir="/tmp") as scratch:
         choices = chosen.read_choices(folder / chosen.FILE)
+        if inventory.kubernetes and not (folder / "guard.json").is_file():
+            raise DeployError(
+                f"Nodes that can be lent need {folder}/guard.json, without which each job would drain "
+                "its node. Write it as docs/kubernetes.md says, or set kubernetes to false."
+            )
         keys.make_secrets(folder)
         addresses = _resolve(inventory.hosts)
         pins = _pin(inventory.hosts, folder, trust_new_keys)
@@ -75,7 +78,6 @@ def run(
                 on_event(Event(host.name, "Connect", "skipped", "Its SSH host key is not known."))
         groups = variables.groups(
             inventory,
-            slurm_files=render(inventory),
             choices=choices,
             folder=folder,
             serving_user=serving_user,
@@ -126,7 +128,7 @@ class Listener:
         if kind == "runner_on_unreachable":
             outcome, detail = "skipped" if host in self._optional else "unreachable", _why(result)
             if "Host key verification failed" in detail:
-                detail = "Its SSH host key is not the pinned one. If it was installed again, give the new host_key."
+                detail = "Its SSH key is not the pinned one. If it was reinstalled, give its new host_key."
         elif kind == "runner_on_failed":
             outcome, detail = "failed", _why(result)
         elif kind != "runner_on_ok" or "include_" in data.get("task_action", ""):
@@ -174,9 +176,7 @@ def _require_programs(ssh_key: Path | None) -> None:
     try:
         import ansible_runner  # noqa: F401
     except ImportError:
-        raise DeployError(
-            "Deploying needs Ansible. In Moorage's checkout, run: pip install '.[deploy]'"
-        ) from None
+        raise DeployError("Deploying needs Ansible. In the checkout, run: pip install '.[deploy]'") from None
     if not shutil.which("ssh"):
         raise DeployError("Deploying needs OpenSSH's client. Install it on this host.")
     if ssh_key and not (ssh_key.is_file() and os.access(ssh_key, os.R_OK)):

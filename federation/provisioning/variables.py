@@ -12,11 +12,14 @@ import yaml
 from federation.provisioning import keys
 from federation.provisioning.choices import OWN_IDS, Choices
 from federation.provisioning.inventory import Host, Inventory, Role
+from federation.provisioning.rendering import render
 
 FEDERATION = Path(__file__).parents[1]
 LIBEXEC = "/usr/local/libexec"
 PARTITIONS_FILE = "/etc/slurm/moorage/partitions.conf"
 RULES_FILE = "/etc/moorage/rules.json"
+# Those from which the configuration differs. Each host takes the last that it has reached.
+RELEASES = ((22, 5), (23, 2), (24, 5))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -43,7 +46,6 @@ def is_ip(address: str) -> bool:
 def groups(
     inventory: Inventory,
     *,
-    slurm_files: Mapping[str, str],
     choices: Choices,
     folder: Path,
     serving_user: str,
@@ -77,7 +79,10 @@ def groups(
         "containers": inventory.containers,
         "cgroups": inventory.cgroups,
         "kubernetes": inventory.kubernetes,
-        "slurm_files": dict(slurm_files),
+        "slurm_files": [
+            {"release": f"{year}.{month:02}", "files": render(inventory, (year, month))}
+            for year, month in RELEASES
+        ],
         "partitions_file": PARTITIONS_FILE,
         "rules_file": RULES_FILE,
         "rules": _rules(inventory, choices),
@@ -127,7 +132,7 @@ def _programs(inventory: Inventory, host: Host) -> list[dict[str, str]]:
         programs |= {part.name: part for part in sorted(FEDERATION.glob("slurm/as_user_*.py"))}
         if any(other.cloud for other in inventory.hosts):
             for hook in "resume", "suspend":
-                programs[f"moorage-{hook}"] = next(FEDERATION.glob(f"provisioning/hooks/*{hook}*"))
+                programs[f"moorage-{hook}"] = FEDERATION / "provisioning/hooks/resume_or_suspend.py"
     if Role.COMPUTE in host.roles and inventory.kubernetes:
         programs["moorage-guard"] = FEDERATION / "kubernetes/guard.py"
     return [

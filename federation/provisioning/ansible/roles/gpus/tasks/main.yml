@@ -1,0 +1,3 @@
+---
+- name: Set up the GPUs of {{ host.gpu_vendor }}
+  ansible.builtin.include_tasks: "{{ host.gpu_vendor }}.yml"
