@@ -7,6 +7,7 @@ from federation.actions.holds import mend_holds
 from federation.actions.lifecycle import enlist_nodes
 from scheduling import queues
 from scheduling.actions.covering import check_cover
+from scheduling.actions.deploying import fail_silent_deployments
 from scheduling.actions.emergencies import tend_emergencies
 from scheduling.actions.energy import book_energy
 from scheduling.actions.idling import mind_idle_gpus
@@ -22,6 +23,7 @@ DUTIES = (
     wake_bmc_sweeps,
     tend_emergencies,
     enlist_nodes,
+    fail_silent_deployments,
     read_signals,
     advance_incidents,
     park_nodes,

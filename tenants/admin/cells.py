@@ -39,6 +39,7 @@ TONES = {
         "loading",
         "inspecting",
         "reviewed",
+        *("installing", "planning", "emptying", "accepting"),
         *("allocate", "prepare", "copy", "pause", "resume", "confirm", "release"),
     ),
     "warning": (
