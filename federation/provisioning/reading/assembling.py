@@ -34,9 +34,9 @@ def _duplicates(hosts: Listed) -> Iterator[str]:
             if value and other is not host:
                 there = earlier.where.lower()
                 if name == "name":
-                    yield f"{entry.where}: the host {host.name} is a duplicate of the one on {there}. Keep one."
+                    yield f"{entry.where}: {host.name} is a duplicate of the host on {there}. Keep one."
                 else:
-                    yield f"{entry.place_of(name)}: {host.name} has the same {name} as {other.name}, on {there}."
+                    yield f"{entry.place_of(name)}: {host.name} has the {name} of {other.name}, on {there}."
                 break
 
 
@@ -50,7 +50,7 @@ def _role_problems(hosts: Listed, inventory: Inventory) -> Iterator[str]:
             advice = "Give `cloud` with `start` and `stop`, in a YAML inventory"
             yield f"{entry.where}: nothing says how to start and stop the cloud host {host.name}. {advice}."
         if Role.STORAGE in host.roles and any(mount.path == inventory.shared for mount in inventory.mounts):
-            yield f"{entry.where}: {host.name} would serve {inventory.shared}, which is a mount too. Keep one."
+            yield f"{entry.where}: {host.name} would serve {inventory.shared}, a mount too. Keep one."
     if not inventory.having(Role.COMPUTE):
         yield "No host has the role compute. Give it to at least one."
     if all(host.cloud for host in inventory.hosts):

@@ -55,7 +55,7 @@ def _listing_problems(switches: Sequence[tuple[Entry, Switch]]) -> Iterator[str]
             passed.add(above)
             above = uplinks.get(above, "")
         if switch.name in passed:
-            yield f"{entry.where}: the uplinks of {switch.name} lead back to it. Leave the top switch's empty."
+            yield f"{entry.where}: the uplinks of {switch.name} lead back to it. Give the top one none."
 
 
 def switch_problems(
@@ -69,4 +69,4 @@ def switch_problems(
             yield f"{entry.place_of('switch')}: {host.name} is on {_unknown(host.switch, known)}"
         elif wired and host.gpus and Role.COMPUTE in host.roles and not host.switch and not host.cloud:
             advice = "Name it: a merged cell counts only for its first row"
-            yield f"{entry.where}: the switch of {host.name} is unknown, though other nodes have one. {advice}."
+            yield f"{entry.where}: the switch of {host.name} is unknown, but others have one. {advice}."
