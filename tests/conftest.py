@@ -8,6 +8,7 @@ from django.test import override_settings
 from django_scopes import scopes_disabled
 
 from tests.support import stack
+from tests.support.kubernetes import control_plane
 from tests.support.sandbox import running_sandbox
 from tests.support.sshd import running_sshd
 from tests.support.world import World, add_cluster
@@ -24,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "sandbox" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("sandbox"))
+        elif "kubernetes" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("kubernetes"))
         elif item.path.parent.name in ("sandbox", "sbatch"):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: "sandbox" not in item.fixturenames)
@@ -98,6 +101,13 @@ def slurm():
 def sshd():
     with running_sshd() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def kubernetes():
+    """Real etcd, kube-apiserver, kube-scheduler and kube-controller-manager, with no nodes."""
+    with control_plane() as plane:
+        yield plane
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from federation.models.logins import LoginCredential
 from federation.models.machines import Machine, MachineEvent, NodeHold
 from federation.models.nodes import Node
 from federation.models.operations import BmcOperation
+from federation.models.overlays import KubeconfigOrder, Overlay
 from federation.models.racks import Rack, Site
 from federation.models.unix_ids import UnixId
 from federation.models.volumes import Volume, VolumeGrant
@@ -15,12 +16,14 @@ __all__ = [
     "BmcOperation",
     "Cluster",
     "GpuModel",
+    "KubeconfigOrder",
     "Link",
     "LoginCredential",
     "Machine",
     "MachineEvent",
     "Node",
     "NodeHold",
+    "Overlay",
     "ProjectFolder",
     "Rack",
     "Site",
