@@ -39,6 +39,10 @@ class Migration(migrations.Migration):
                 ),
                 ("seen_at", models.DateTimeField(blank=True, null=True)),
                 ("problem", models.TextField(blank=True, help_text="While there is one, no node is lent.")),
+                (
+                    "remarks",
+                    models.JSONField(default=list, help_text="What stands in the way of single projects."),
+                ),
             ],
             options={
                 "verbose_name": "Kubernetes overlay",
