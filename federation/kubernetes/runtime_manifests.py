@@ -49,7 +49,7 @@ class Launch:
 
 
 def claim_name(volume: str) -> str:
-    """Staff make the claim, and so choose what it shows. Any of a namespace's pods can mount it, as any uid."""
+    """Staff make the claim, and so choose what it shows: any pod beside it can mount it, as any uid."""
     return f"volume-{volume}"
 
 

@@ -1,4 +1,4 @@
-"""Replicas on Kubernetes. Each is a workload with no attempt: the loan holds the GPUs, and is what is billed."""
+"""Replicas on Kubernetes. Each is a workload with no attempt: the loan holds the GPUs, and is billed."""
 
 from django.db import transaction
 from django.utils import timezone

@@ -82,7 +82,7 @@ class Berths:
 
     @cached_property
     def _lent(self) -> dict[tuple[int, str], int]:
-        """The project of each open node, by its cluster and its name. A namespace's quota is its own loans."""
+        """The project of each open node, by cluster and name. A namespace's quota is its own loans."""
         held = (Workload.State.RUNNING, Workload.State.UNKNOWN)
         loans = Loan.objects.filter(
             open=True, workload__ended_at=None, workload__state__in=held, workload__cancelled_by=""

@@ -26,7 +26,7 @@ from scheduling.submission import Submission
 
 
 def service_size(service: Endpoint) -> tuple[int, int]:
-    """The CPUs and MiB that it asks for, or 0. Raises Refused, as for a job, if its settings are malformed."""
+    """The CPUs and MiB that it asks for, or 0. Raises Refused, as for a job, if they are malformed."""
     job = ServiceJob(**service.job)
     needs = {"gpus": job.gpus or None, "cpus": job.cpus or None, "memory": job.memory}
     shape = Submission(command="true", environment=job.environment, **needs).spec().shape  # type: ignore[arg-type]
