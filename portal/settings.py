@@ -246,6 +246,7 @@ CELERY_IMPORTS = [
     "scheduling.bmc_tasks",
     "scheduling.files.tasks",
     "scheduling.hardware_tasks",
+    "scheduling.lending.tasks",
     "scheduling.tasks",
     "tenants.tasks",
 ]
@@ -270,6 +271,7 @@ CELERY_BEAT_SCHEDULE = {
         ("notebooks", "notebooks.tick", 1),
         ("webhooks", "tenants.deliver_webhooks", 1),
         ("files", "scheduling.tick_files", 1),
+        ("overlays", "scheduling.tick_overlays", 1),
         ("providers", "tenants.sweep_providers", 2),
         ("terms", "approvals.tick", 5),
         ("ledger checks", "billing.tend_ledger_checks", 30),

@@ -1,12 +1,12 @@
 #!/usr/bin/python3 -IS
 """Slurm's Prolog and Epilog on a node that may be lent to Kubernetes. It needs nothing of Moorage.
 
-The Prolog of a placeholder stamps the Kubernetes node with its job id, and Moorage opens only a node that bears
-the stamp of a loan's own job. The Epilog cordons the node, removes the stamp, evicts the pods and waits until
-they have gone, while Slurm holds the node as COMPLETING. If that fails, Slurm drains the node.
+The Prolog of a placeholder stamps the Kubernetes node with its job id, and Moorage opens only a node that
+bears the stamp of a loan's own job. The Epilog cordons the node, removes the stamp, evicts the pods and waits
+until they have gone, while Slurm holds the node as COMPLETING. If that fails, Slurm drains the node.
 
-A file on the node says when it is known to be closed. Then other jobs come and go without a word to Kubernetes.
-Without that file, as after a crash during a loan, their Prolog closes the node first.
+A file on the node says when it is known to be closed. Then other jobs come and go without a word to
+Kubernetes. Otherwise, as after a crash during a loan, their Prolog closes the node first.
 
 It runs on the node's own Python, 3.6 or later, with only the standard library.
 """
@@ -47,7 +47,7 @@ class Failure(Exception):
 
 
 def closing() -> Json:
-    """The patch that closes a node. It always changes it, so any opening that is still on its way is stale."""
+    """The patch that closes a node. It always changes it, so an opening that is on its way is stale."""
     return {
         "metadata": {
             "labels": {TENANT: None, LOAN: None},

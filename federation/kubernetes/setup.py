@@ -1,4 +1,4 @@
-"""What an overlay needs once: roles, the rule that keeps pods on their tenant's nodes, and the guard's account."""
+"""What an overlay needs once: roles, the rule that keeps pods on their own nodes, and the guard's account."""
 
 import base64
 import time

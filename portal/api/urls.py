@@ -26,6 +26,7 @@ from scheduling.api.deployments import Deployments
 from scheduling.api.files import FileContent, Files, OwnUnixAccount, UploadPieces, Uploads
 from scheduling.api.health import HealthRules, Incidents
 from scheduling.api.job_templates import JobTemplates
+from scheduling.api.loans import Kubeconfigs, Loans, Overlays
 from scheduling.api.machines import MachineImport, Machines
 from scheduling.api.membership import ClustersWithMembership
 from scheduling.api.placement import Weights
@@ -70,6 +71,7 @@ router.register("idle-workloads", IdleWorkloads, "idle-workload")
 router.register("institutions", Institutions, "institution")
 router.register("keys", Keys, "key")
 router.register("links", Links, "link")
+router.register("loans", Loans, "loan")
 router.register("login-credentials", LoginCredentials, "login-credential")
 router.register("machines", Machines, "machine")
 router.register("maintenance", MaintenanceWindows, "maintenance")
@@ -104,10 +106,12 @@ urlpatterns = [
     path("files/content/", FileContent.as_view(), name="file-content"),
     path("idle-policy/", IdlePolicyView.as_view(), name="idle-policy"),
     path("job-templates/", JobTemplates.as_view(), name="job-templates"),
+    path("kubeconfigs/", Kubeconfigs.as_view(), name="kubeconfigs"),
     path("logins/", Logins.as_view(), name="logins"),
     path("logins/token/", LoginTokens.as_view(), name="login-token"),
     path("machine-imports/", MachineImport.as_view(), name="import-machines"),
     path("me/", Me.as_view(), name="me"),
+    path("overlays/", Overlays.as_view(), name="overlays"),
     path("placement/", Weights.as_view(), name="placement"),
     path("power-signal/", EmergencySignal.as_view(), name="power-signal"),
     path("power-signal/clear/", ClearingSignal.as_view(), name="power-signal-clear"),

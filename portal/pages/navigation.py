@@ -11,6 +11,7 @@ SECTIONS = (
     (COMPUTE, "workloads", _("Workloads"), ""),
     (COMPUTE, "files", _("Files"), ""),
     (COMPUTE, "reservations", _("Reservations"), ""),
+    (COMPUTE, "kubernetes", _("Kubernetes"), ""),
     (COMPUTE, "quotas", _("Quotas"), ""),
     (INFERENCE, "models", _("Models"), ""),
     (INFERENCE, "playground", _("Playground"), ""),

@@ -5,6 +5,7 @@ from portal.pages import (
     brand,
     contract,
     dashboard,
+    kubernetes,
     levels,
     member_import,
     moves,
@@ -55,6 +56,9 @@ urlpatterns = [
     path("models/<int:endpoint_id>/edit/", catalogue.edit, name="model-edit"),
     path("models/<int:endpoint_id>/move/", catalogue.move, name="model-move"),
     path("models/<int:endpoint_id>/retire/", catalogue.retire, name="model-retire"),
+    path("kubernetes/", kubernetes.index, name="kubernetes"),
+    path("kubernetes/config/", kubernetes.kubeconfig, name="kubeconfig"),
+    path("kubernetes/loans/<slug:loan_id>/return/", kubernetes.give_back, name="loan-return"),
     path("playground/", playground.index, name="playground"),
     path("playground/chat/", playground.chat, name="playground-chat"),
     # A proxy may send /services/ to the gateway.

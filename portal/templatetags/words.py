@@ -19,6 +19,8 @@ WORDS = (
     *(gettext_noop("Guaranteed"), gettext_noop("Flexible"), gettext_noop("Reclaimable")),
     *(gettext_noop("Training"), gettext_noop("Evaluation"), gettext_noop("Sweep")),
     *(gettext_noop("Notebook"), gettext_noop("Service"), gettext_noop("Replica")),
+    *(gettext_noop("Loan"), gettext_noop("Waiting"), gettext_noop("Lent")),
+    *(gettext_noop("Returning"), gettext_noop("Returned")),
     *(gettext_noop("General"), gettext_noop("Playground")),
     *(gettext_noop("On demand"), gettext_noop("Always on")),
     *(gettext_noop("Error"), gettext_noop("Out of memory"), gettext_noop("Time limit")),

@@ -136,6 +136,8 @@ def _true_ending(attempt: Attempt, cause: str, reason: str) -> tuple[str, str]:
     over = Reservation.objects.filter(pk=attempt.reservation, ends__lte=timezone.now())
     if cause == Cause.TIME_LIMIT and attempt.borrowing and over.exists():
         return Cause.PREEMPTED, LOAN_IS_OVER
+    if cause == Cause.TIME_LIMIT and attempt.workload.kind == Workload.Kind.LOAN:
+        return "", "The loan ran for all of its time."
     return cause, reason
 
 

@@ -3,8 +3,10 @@
 from scheduling.admin import (
     clusters,
     contracts,
+    deployments,
     health,
     idling,
+    loans,
     machines,
     moves,
     power,
@@ -19,8 +21,10 @@ from scheduling.admin import (
 __all__ = [
     "clusters",
     "contracts",
+    "deployments",
     "health",
     "idling",
+    "loans",
     "machines",
     "moves",
     "power",

@@ -1,7 +1,9 @@
 from scheduling.models import power, telemetry
 from scheduling.models.attempts import Attempt, Run
 from scheduling.models.commitments import Commitment
+from scheduling.models.deployments import Deployment, DeploymentStep
 from scheduling.models.incidents import HealthRule, Incident, Shortfall
+from scheduling.models.loans import Loan
 from scheduling.models.moves import Move
 from scheduling.models.notebooks import HubLogin, Notebook, NotebookProfile
 from scheduling.models.placement import Occupancy, PlacementPolicy
@@ -16,9 +18,12 @@ __all__ = [
     "Cause",
     "ClusterPolicy",
     "Commitment",
+    "Deployment",
+    "DeploymentStep",
     "HealthRule",
     "HubLogin",
     "Incident",
+    "Loan",
     "Maintenance",
     "MeterMark",
     "Move",

@@ -3,6 +3,7 @@ from typing import ClassVar, Self
 from django.db import models
 from django_scopes import ScopedManager
 
+from federation.kubernetes.guard import PLACEHOLDER_MARK
 from federation.models import Cluster
 from federation.slurm.logs import log_path
 from scheduling.models.workloads import Cause, Workload
@@ -127,7 +128,7 @@ class Attempt(models.Model):
 
     @property
     def tag(self) -> str:
-        return f"{TAG_PREFIX}{self}"
+        return f"{TAG_PREFIX}{self}" + PLACEHOLDER_MARK * (self.workload.kind == Workload.Kind.LOAN)
 
     @property
     def borrowing(self) -> bool:

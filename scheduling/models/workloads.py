@@ -59,6 +59,7 @@ class Workload(models.Model):
         NOTEBOOK = "notebook"
         SERVICE = "service"
         REPLICA = "replica"
+        LOAN = "loan"
 
     class Failover(models.TextChoices):
         """Where it may start again while its cluster is lost, and may still be running it."""

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from federation.kubernetes.guard import PLACEHOLDER_MARK
 from federation.models import Cluster
 from federation.slurm.logs import default_log
 from federation.slurm.records import Job
@@ -43,7 +44,9 @@ def _covers(attempt: Attempt, job: Job) -> bool:
 
 def _tagged(cluster: Cluster, job: Job) -> Attempt | None:
     """The attempt that the job's tag names. Anyone can copy a tag, so the account has to agree."""
-    workload_id, _, number = job.comment.removeprefix(TAG_PREFIX).partition(":")
+    workload_id, _, number = (
+        job.comment.removeprefix(TAG_PREFIX).removesuffix(PLACEHOLDER_MARK).partition(":")
+    )
     if not (job.comment.startswith(TAG_PREFIX) and number.isdecimal() and len(number) < 9):
         return None
     ids = Attempt.objects.filter(cluster=cluster, workload=workload_id, number=number).values_list(
@@ -152,7 +155,7 @@ def _being_sent(cluster: Cluster) -> set[str]:
     unanswered = Attempt.objects.filter(
         cluster=cluster, ended_at=None, slurm_job_id=None, sent_at__gt=recently
     )
-    return {attempt.tag for attempt in unanswered.only("workload", "number")}
+    return {attempt.tag for attempt in unanswered.select_related("workload").only("workload__kind", "number")}
 
 
 def match_jobs(

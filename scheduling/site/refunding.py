@@ -14,7 +14,7 @@ REFUNDS: dict[str, Meter] = {
     Meter.CPU_SECONDS: Meter.REFUNDED_CPU_SECONDS,
 }
 # These are of use as they go, so a failure takes nothing from the time before it.
-SERVING = (Workload.Kind.NOTEBOOK, Workload.Kind.SERVICE, Workload.Kind.REPLICA)
+SERVING = (Workload.Kind.NOTEBOOK, Workload.Kind.SERVICE, Workload.Kind.REPLICA, Workload.Kind.LOAN)
 
 
 def refund_of(row: UsageRow, why: str, start: datetime, end: datetime) -> Iterator[UsageRow]:

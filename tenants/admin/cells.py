@@ -15,6 +15,7 @@ NOTHING = "-"
 TONES = {
     "success": (
         *("ok", "in service"),
+        "lent",
         "agreed",
         "resolved",
         "active",
@@ -44,6 +45,7 @@ TONES = {
     ),
     "warning": (
         *("warning", "maintenance", "repair"),
+        *("waiting", "returning"),
         "undo",
         *("approval", "evacuating", "recovering", "checking"),
         "suspended",

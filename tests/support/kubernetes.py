@@ -14,6 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from federation.kubernetes import names
 from federation.kubernetes.client import Kubernetes, manifest
 from federation.kubernetes.errors import KubernetesError
 from federation.kubernetes.kubeconfig import Kubeconfig, write_kubeconfig
@@ -178,6 +179,11 @@ class ControlPlane:
         self.api.delete("Node", name)
         return self.api.create(manifest("Node", name, spec={"unschedulable": cordoned}, status=status))
 
+    def disown(self):
+        """So that the next test can make it another cluster's overlay."""
+        if self.api.get("Namespace", names.HOME):
+            self.api.patch("Namespace", names.HOME, {"metadata": {"labels": {names.CLUSTER: None}}})
+
     def kubectl(self, *words, kubeconfig=None, stdin=None):
         options = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={self.root}/cache"]
         command = [self.bin / "kubectl", *options, *words]
@@ -185,7 +191,7 @@ class ControlPlane:
 
     @contextmanager
     def kubelets(self):
-        """Reports bound pods as running, and confirms their deletion unless the event that it yields is set."""
+        """Reports bound pods as running, and confirms their deletion unless the yielded event is set."""
         stuck, done = threading.Event(), threading.Event()
 
         def attend(pod):

@@ -53,6 +53,7 @@ AREAS = [
         "moves",
         "readings",
         "power",
+        "loans",
         "deployments",
     ]
 ]

@@ -1,0 +1,1 @@
+"""Lending whole nodes to Kubernetes. Slurm holds each one for as long as it is lent."""
