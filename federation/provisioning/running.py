@@ -149,8 +149,6 @@ def _why(result: dict[str, Any]) -> str:
         item for item in result.get("results", ()) if isinstance(item, dict) and item.get("failed")
     ]:
         return _why(failed[0])
-    if "censored" in result:
-        return "Its output is hidden, because it handles a secret."
     message, errors = str(result.get("msg", "")), str(result.get("stderr") or result.get("stdout") or "")
     if "non-zero return code" in message and errors:
         return errors
@@ -261,6 +259,7 @@ def environment(scratch: Path) -> dict[str, str]:
         "PATH": f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}",
         "LC_ALL": "C.UTF-8",
         "ANSIBLE_CONFIG": str(PROJECT / "ansible.cfg"),
+        "ANSIBLE_VERBOSITY": "0",
         "ANSIBLE_HOME": str(scratch / "home"),
         "ANSIBLE_HOST_KEY_CHECKING": "true",  # ansible-runner would turn it off
         "ANSIBLE_SSH_ARGS": shlex.join(["-F", "/dev/null", *(f"-o{n}={v}" for n, v in options.items())]),

@@ -5,7 +5,6 @@
     src: "{{ cluster.folder }}/nodes_ed25519"
     owner: moorage
     mode: "0600"
-  no_log: true
 
 - name: Pin the nodes' keys
   ansible.builtin.copy:

@@ -7,8 +7,8 @@
   loop: "{{ base_repositories }}"
 
 - name: Add the site's repositories
-  ansible.builtin.template:
-    src: "{{ family }}-repositories.j2"
+  ansible.builtin.copy:
+    content: "{{ lookup('ansible.builtin.template', family ~ '-repositories.j2') }}"
     dest: "{{ '/etc/apt/sources.list.d/moorage.sources' if family == 'apt' else '/etc/yum.repos.d/moorage.repo' }}"
     mode: "0644"
 

@@ -20,7 +20,6 @@
     owner: root
     mode: "0600"
   when: cluster.kubernetes
-  no_log: true
 
 - name: Start slurmd
   ansible.builtin.include_role:

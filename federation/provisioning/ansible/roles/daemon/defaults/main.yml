@@ -1,6 +1,5 @@
 ---
 daemon_files: []  # each has dest, and content or src, and may have owner and mode
-daemon_secret: false
 daemon_watched: []  # other files that it reads
 daemon_touched: false  # whether this run changed one of those
 daemon_on_change: restarted

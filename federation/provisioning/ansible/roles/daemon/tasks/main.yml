@@ -3,15 +3,16 @@
 # them and restarting it leaves the restart to the next run.
 - name: Configure {{ daemon_name }}
   ansible.builtin.copy:
-    dest: "{{ item.dest }}"
-    content: "{{ item.content | default(omit) }}"
-    src: "{{ item.src | default(omit) }}"
-    owner: "{{ item.owner | default('root') }}"
-    group: "{{ item.owner | default('root') }}"
-    mode: "{{ item.mode | default('0644') }}"
-  loop: "{{ daemon_files }}"
+    dest: "{{ item }}"
+    content: "{{ daemon_file.content | default(omit) }}"
+    src: "{{ daemon_file.src | default(omit) }}"
+    owner: "{{ daemon_file.owner | default('root') }}"
+    group: "{{ daemon_file.owner | default('root') }}"
+    mode: "{{ daemon_file.mode | default('0644') }}"
+  loop: "{{ daemon_files | map(attribute='dest') | list }}"  # a result repeats its item, so that is no secret
+  vars:
+    daemon_file: "{{ daemon_files | selectattr('dest', 'eq', item) | first }}"
   register: daemon_written
-  no_log: "{{ daemon_secret }}"
 
 - name: Compare the files with those read by {{ daemon_name }}
   ansible.builtin.command:

@@ -27,7 +27,6 @@
   check_mode: false
   changed_when: ansible_check_mode and database_account.stdout != 'present'
   failed_when: false
-  no_log: true
 
 - name: Make Slurm's database
   ansible.builtin.command:
@@ -37,14 +36,12 @@
       GRANT ALL ON slurm_acct_db.* TO slurm@localhost IDENTIFIED BY '{{ database_password }}';
   when: database_account.stdout != 'present'
   changed_when: true
-  no_log: true
 
 - name: Start slurmdbd
   ansible.builtin.include_role:
     name: daemon
   vars:
     daemon_name: slurmdbd
-    daemon_secret: true
     daemon_files:
       - {dest: /etc/slurm/slurmdbd.conf, content: "{{ database_settings }}", owner: slurm, mode: "0600"}
     daemon_ready: sacctmgr --noheader list cluster

@@ -6,7 +6,6 @@
     mode: "0600"
     directory_mode: "0755"
   when: "'cephfs' in mount_kinds and (cluster.folder ~ '/ceph') is directory"
-  no_log: true
 
 - name: List the mounts in /etc/fstab
   ansible.builtin.blockinfile:
