@@ -133,7 +133,9 @@ def write_spaces(kube: Kubernetes, spaces: Sequence[Space]) -> tuple[bool, list[
     for space in {space.name: space for space in (*known, *spaces)}.values():
         there = found.get(("Namespace", "", space.name))
         if there and not _covers(there["metadata"].get("labels"), _labels(space)):
-            problems.append(f"The namespace {space.name} is not Moorage's. Delete it, or rename the project.")
+            problems.append(
+                f"The namespace {space.name} is not Moorage's. Delete it to let Moorage make its own."
+            )
             continue
         try:
             for wanted in _objects(space):

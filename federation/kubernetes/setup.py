@@ -37,10 +37,9 @@ TOLERATES_LITTLE = f"""!has(object.spec.tolerations) || object.spec.tolerations.
   && (t.key != '{names.TENANT}' || has(t.value) && t.value == variables.tenant))"""
 SELECTS_OWN = f"""has(object.spec.nodeSelector) && '{names.TENANT}' in object.spec.nodeSelector
   && object.spec.nodeSelector['{names.TENANT}'] == variables.tenant"""
-HOW_TO_SELECT = (
-    f"'Pods run only on the nodes that are lent to you. Add to the spec: nodeSelector: {{{names.TENANT}: '"
-    f" + variables.tenant + '}} and tolerations: [{{key: {names.TENANT}, value: ' + variables.tenant + '}}]'"
-)
+HOW_TO_SELECT = f"""'Pods run only on the nodes that are lent to you. Add to the spec: '
+  + 'nodeSelector: {{{names.TENANT}: "' + variables.tenant + '"}} and '
+  + 'tolerations: [{{key: {names.TENANT}, value: "' + variables.tenant + '"}}]'"""
 POD_RULES = [
     {
         "expression": "request.operation != 'CREATE' || !has(object.spec.nodeName)",

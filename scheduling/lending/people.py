@@ -20,6 +20,8 @@ class People:
 
 
 def projects_on(cluster: Cluster) -> list[Project]:
+    if cluster.membership == Cluster.Membership.LEAVING:
+        return []
     projects = Project.objects.exclude(tenant__state=Tenant.State.OFFBOARDED).select_related("tenant")
     return [p for p in projects if p.allowed_regions is None or cluster.region in p.allowed_regions]
 

@@ -25,7 +25,7 @@ from federation.models import Cluster, Node, Overlay
 from scheduling.actions import states
 from scheduling.actions.stopping import cancel_all
 from scheduling.lending.people import people_of, projects_on
-from scheduling.models import Attempt, Loan
+from scheduling.models import Attempt, Loan, Occupancy
 from scheduling.site.watching import due
 from tenants.access import Actor
 from tenants.actions import audit
@@ -38,6 +38,7 @@ IN_VAIN = Actor(rule="its node could not be opened")
 # Longer than a guard takes to close a node, or a loan that was preempted would be ended for good.
 PATIENCE = timedelta(minutes=5)
 NOT_WHOLE = "Its job doesn't hold the whole of one node."
+NOT_ALONE = "Its job doesn't have {} to itself."
 NOT_VOUCHED = "Waiting for the guard on {} to confirm that Slurm holds the node for this loan."
 
 
@@ -81,11 +82,25 @@ def _show(loan: Loan, attempt: Attempt | None = None, trouble: str = "") -> None
         states.update(workload, notes=[*workload.notes, f"It was ended, and no node was lent. {trouble}"])
 
 
-def _obstacle(attempt: Attempt, ours: Mapping[str, Node], theirs: Mapping[str, KubeNode]) -> str:
+def _cpus_held(cluster: Cluster) -> dict[str, list[int]]:
+    """By each job on each node."""
+    held = defaultdict(list)
+    for holdings in Occupancy.objects.filter(cluster=cluster).values_list("holdings", flat=True):
+        for node, _gpus, cpus, *_ in holdings:
+            held[node].append(cpus)
+    return held
+
+
+def _obstacle(
+    attempt: Attempt, ours: Mapping[str, Node], theirs: Mapping[str, KubeNode], cpus: Mapping[str, list[int]]
+) -> str:
     # Its owner can shrink a job, or let it share its node, with scontrol.
     node = ours.get(names.node(attempt.nodes[0])) if len(attempt.nodes) == 1 else None
     if node is None or attempt.gpus_held < node.gpus:
         return NOT_WHOLE
+    # Not quite all of its CPUs, since a site may keep some for the system.
+    if len(jobs := cpus.get(node.name, [])) > 1 or any(held < 0.75 * node.cpus for held in jobs):
+        return NOT_ALONE.format(node.name)
     if (kube_node := theirs.get(names.node(node.name))) is None:
         return f"{node.name} is not a node in Kubernetes."
     return "" if kube_node.job == str(attempt.slurm_job_id) else NOT_VOUCHED.format(node.name)
@@ -99,12 +114,12 @@ def _lend(
     theirs: Mapping[str, KubeNode],
 ) -> dict[str, Loan]:
     """Returns the loans whose nodes are open, by node."""
-    holding, lent = _holding(cluster), {}
+    holding, cpus, lent = _holding(cluster), _cpus_held(cluster), {}
     for loan in loans:
         attempt = holding.get(loan.pk)
         if attempt is None or not attempt.nodes:
             _show(loan)
-        elif trouble := _obstacle(attempt, ours, theirs):
+        elif trouble := _obstacle(attempt, ours, theirs, cpus):
             _show(loan, trouble=trouble)
         else:
             node, tenant = theirs[names.node(attempt.nodes[0])], loan.workload.project.tenant.slug

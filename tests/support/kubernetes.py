@@ -142,6 +142,7 @@ class ControlPlane:
             "--client-ca-file=clients.crt",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--allow-privileged=true",
             f"--service-account-issuer={self.config.server}",
             "--service-account-key-file=server.crt",
             "--service-account-signing-key-file=server.key",
