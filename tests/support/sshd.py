@@ -44,11 +44,11 @@ def _listening(port):
 
 
 @contextmanager
-def running_sshd(**changes):
+def running_sshd(port=None, **changes):
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # its service would, and none was started
     with stack.open_folder() as folder:
-        port, host_key = stack.free_ports(), new_key(folder / "host")
+        port, host_key = port or stack.free_ports(), new_key(folder / "host")
         new_key(folder / "client")
         wrapper = install_wrapper(folder)
         settings = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from federation.provisioning.inventory import InventoryError
 from federation.provisioning.reading import values
@@ -64,6 +65,12 @@ def _of_hosts(tables: Sequence[_Table]) -> _Table:
     return max(found, key=lambda table: sum(map(bool, table.columns)))
 
 
+def _is_remark(filled: Sequence[str]) -> bool:
+    """A comment or a sentence, but not a formula's #REF!, nor a row with another separator."""
+    is_sentence = len(filled) == 1 and " " in filled[0] and len(re.findall("[,;|]", filled[0])) < 3
+    return is_sentence or bool(re.match(r"#(?![A-Z/0]+[!?]?$)", filled[0]))
+
+
 def _entries(table: _Table, notes: list[str], prefix: str = "Row") -> Iterator[Entry]:
     headings = list(zip(table.header.cells, table.columns, strict=True))
     for column in filter(None, table.columns):
@@ -80,11 +87,12 @@ def _entries(table: _Table, notes: list[str], prefix: str = "Row") -> Iterator[E
             )
         if _columns(row.cells) == table.columns:  # the header again, where lists were joined
             continue
-        cells = zip(table.columns, (cell.removeprefix("'") for cell in row.cells), strict=False)
+        cells = zip(
+            table.columns, (normalize("NFKC", cell).removeprefix("'") for cell in row.cells), strict=False
+        )
         texts = {column: cell for column, cell in cells if column and cell.casefold() not in NOTHING}
-        is_remark = re.match(r"#(?![A-Z/0]+[!?]?$)", filled[0]) or (len(filled) == 1 and " " in filled[0])
-        is_total = TOTALS.fullmatch(texts.get("name", filled[0]))
-        if is_remark or is_total or not texts:
+        is_units = row is table.rows[0] and "name" not in texts and not re.search(r"\d", "".join(filled))
+        if is_units or _is_remark(filled) or TOTALS.fullmatch(texts.get("name", filled[0])) or not texts:
             notes.append(f"{where} is passed over: {filled[0][:60]!r}.")
         elif len(row.cells) > len(table.columns):
             raise InventoryError(f"{where}: it has a value in a column with no heading. Is a comma unquoted?")

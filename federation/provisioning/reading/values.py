@@ -36,8 +36,10 @@ slug = matching(
     "up to 40 letters, digits and inner hyphens, such as hq",
     lower=True,
 )
+# ALL and DEFAULT mean other things to Slurm.
 host_name = matching(
-    rf"(?![\d.]+$){LABEL}(\.{LABEL})*", "a host's name, such as gpu01, or a range: gpu[01-08]"
+    rf"(?![\d.]+$|(?i:all|default)(\.|$)){LABEL}(\.{LABEL})*",
+    "a host's name, such as gpu01, or a range: gpu[01-08]",
 )
 account = matching(r"[a-z_][a-z0-9_.-]{0,31}", "a Unix account's name, such as alice")
 path = matching(
@@ -117,9 +119,18 @@ def roles(text: str) -> frozenset[Role]:
     return frozenset(ROLES[word] for word in words)
 
 
+def _in_full(text: str) -> str:
+    """A narrow column is saved as it is shown: 1.28E+02 is 128, but 1.02E+06 has lost its last digits."""
+    if not (found := re.fullmatch(r"\d(?:[.,](\d+))?[eE]\+?(\d\d?)", text, re.ASCII)):
+        return text
+    if len(found[1] or "") < int(found[2]):
+        raise ValueError("written out in full. Widen its column, and save the file again")
+    return f"{Decimal(text.replace(',', '.')).normalize():f}"
+
+
 def whole(least: int, most: int) -> Callable[[str], int]:
     def read(text: str) -> int:
-        if not (found := re.fullmatch(r"(\d{1,10})([.,]0+)?", text, re.ASCII)):
+        if not (found := re.fullmatch(r"(\d{1,10})([.,]0+)?", _in_full(text), re.ASCII)):
             raise ValueError("a whole number with no separators")
         if not least <= int(found[1]) <= most:
             raise ValueError(f"from {least} to {most}")
@@ -134,7 +145,7 @@ def memory(unit: str) -> Callable[[str], int]:
     def read(text: str) -> int:
         wanted = "a size, such as 512000 MB or 500 GB"
         found = re.fullmatch(
-            r"(\d[\d.,' ]{0,20}?) ?(?:([mgt])(?:i?b)?)?", text.lower().replace("\u2019", "'")
+            r"(\d[\d.,' ]{0,20}?) ?(?:([mgt])(?:i?b)?)?", _in_full(text).lower().replace("\u2019", "'")
         )
         if not found or not (scale := MEGABYTES.get(found[2] or unit)):
             raise ValueError(wanted)
