@@ -10,7 +10,19 @@ import yaml
 FILE = "choices.yaml"
 FIRST_ID, OWN_IDS = 1000, range(64030, 64034)
 SLURM_PACKAGES = ("distribution", "schedmd")
-GROUPS = ("nvidia", "dcgm", "rocm", "fabric", "nfs", "cephfs", "lustre", "enroot", "pyxis", "extra")
+GROUPS = (
+    "nvidia",
+    "nvswitch",
+    "dcgm",
+    "rocm",
+    "fabric",
+    "nfs",
+    "cephfs",
+    "lustre",
+    "enroot",
+    "pyxis",
+    "extra",
+)
 WORD = re.compile(r"[A-Za-z0-9][\w.+-]*", re.ASCII)
 URL = re.compile(r"(https?|file)://[!-~]+")
 

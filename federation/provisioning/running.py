@@ -66,7 +66,7 @@ def run(
         if inventory.kubernetes and not (folder / "guard.json").is_file():
             raise DeployError(
                 f"Nodes that can be lent need {folder}/guard.json, without which each job would drain "
-                "its node. Write it as docs/kubernetes.md says, or set kubernetes to false."
+                "its node. Write it with `moorage kubernetes guard`, or set kubernetes to false."
             )
         keys.make_secrets(folder)
         addresses = _resolve(inventory.hosts)
@@ -242,7 +242,7 @@ def _pin(hosts: Sequence[Host], folder: Path, trust_new_keys: bool) -> dict[str,
 
 
 def environment(scratch: Path) -> dict[str, str]:
-    """Whatever this host's own Ansible and SSH are set to."""
+    """Neither this host's ansible.cfg nor its SSH configuration is read."""
     options = {
         "BatchMode": "yes",
         "ControlMaster": "auto",
@@ -259,6 +259,8 @@ def environment(scratch: Path) -> dict[str, str]:
         "PATH": f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}",
         "LC_ALL": "C.UTF-8",
         "ANSIBLE_CONFIG": str(PROJECT / "ansible.cfg"),
+        "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true",
+        "PYTHONWARNINGS": "ignore",
         "ANSIBLE_VERBOSITY": "0",
         "ANSIBLE_HOME": str(scratch / "home"),
         "ANSIBLE_HOST_KEY_CHECKING": "true",  # ansible-runner would turn it off

@@ -33,8 +33,8 @@ CACHE = cache_folder() / "hosts"
 NETWORK, PROXY_PORT = "10.213.0", 3142
 CLONE_NEWNET = 0x40000000
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-KEPT = "chown dac_override fowner fsetid kill setgid setuid setpcap net_bind_service sys_chroot audit_write sys_ptrace"
-CONFINED = ["setpriv", "--bounding-set=-all," + ",".join(f"+{name}" for name in KEPT.split())]
+KEPT = "+chown,+dac_override,+fowner,+fsetid,+kill,+setgid,+setuid,+setpcap,+net_bind_service,+sys_chroot"
+CONFINED = ["setpriv", f"--bounding-set=-all,{KEPT},+audit_write,+sys_ptrace"]
 # PID 1 is a shell that reaps orphans and ends with its standard input, so nothing outlives the test.
 BOOT = """
 set -e
@@ -47,7 +47,7 @@ mkdir -m 1777 dev/shm dev/pts run/lock && mkdir -m 755 run/sshd
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts && ln -s pts/ptmx dev/ptmx
 ln -s /proc/self/fd dev/fd && ln -s fd/0 dev/stdin && ln -s fd/1 dev/stdout && ln -s fd/2 dev/stderr
 mount --bind "$shared" shared
-exec "$@" chroot . env -i container=moorage-test bash -c '/usr/sbin/sshd && echo up && while read -r; do :; done'
+exec "$@" chroot . env -i container=moorage-test bash -c '/usr/sbin/sshd && echo up && { read -r || :; }'
 """
 
 needs_hosts = pytest.mark.skipif(os.geteuid() != 0, reason="Namespaces and chroots take root.")

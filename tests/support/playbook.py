@@ -33,11 +33,11 @@ class ActionModule(ActionBase):
             said = pretend["release"]
         elif "for p; do" in str(words):
             said = "\\n".join(words[4:])
-        elif args.get("cmd") == "nvidia-smi -L":
-            said = "GPU 0\\nGPU 1"
+        elif "nvidia-smi -L" in str(words):
+            said = pretend["gpus"].replace("|", "\\n")
         with open(task_vars["record"], "a") as file:
             file.write(json.dumps([host, module, args]) + "\\n")
-        return {"changed": False, "rc": 0, "stdout": said, "stdout_lines": said.splitlines()}
+        return {"changed": False, "rc": 0, "stdout": said, "stdout_lines": said.splitlines(), "stderr": ""}
 """
 BARE = {
     "kernel": "6.1.0",
@@ -47,7 +47,8 @@ BARE = {
     "cluster": "",
     "python": "",
     "release": "22.05.8",
-} | dict.fromkeys(("container", "slurm", "firewalld", "ufw", "nvidia"), "no")
+    "gpus": "GPU 0|GPU 1|CUDA Version: 12",
+} | dict.fromkeys(("container", "slurm", "firewalld", "ufw", "nvidia", "fabric_manager", "computed"), "no")
 
 
 @dataclass

@@ -39,11 +39,17 @@ SITE = Choices(
     subnet_manager=True,
 )
 SYSTEMS = {
-    "rhel8": {"id": "rhel", "version": "8.10", "firewalld": "yes", "release": "24.11.5"},
+    "rhel8": {
+        "id": "rhel",
+        "version": "8.10",
+        "firewalld": "yes",
+        "release": "24.11.5",
+        "gpus": "GPU 0|GPU 1|NVSwitch 0",
+    },
     "ubuntu22": {"id": "ubuntu", "version": "22.04", "ufw": "yes", "release": "23.11.4"},
     "ubuntu24": {"id": "ubuntu", "version": "24.04"},
     "rocky9": {"id": "rocky", "version": "9.5", "nvidia": "yes"},
-    "debian13": {"id": "debian", "version": "13", "release": "24.11.5"},
+    "debian13": {"id": "debian", "version": "13", "release": "24.11.5", "computed": "yes"},
     "debian12": {"id": "debian", "version": "12", "container": "yes"},
 }
 REFUSED = {
@@ -109,7 +115,9 @@ def hosts(folder):
 
 def test_ansible_lint_finds_nothing(tmp_path):
     project = shutil.copytree(running.PROJECT, tmp_path / "project")  # it leaves a cache beside what it reads
-    environment = running.environment(tmp_path) | {"HOME": str(tmp_path), "ANSIBLE_LINT_NODEPS": "1"}
+    environment = {key: running.environment(tmp_path)[key] for key in ("PATH", "LC_ALL")} | {
+        "HOME": str(tmp_path)
+    }
     command = ["ansible-lint", "--project-dir", project, "--format", "pep8", "site.yml"]
     done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -178,9 +186,13 @@ def test_a_host_gets_the_packages_of_its_system_and_roles(hosts, name, wanted, u
 
 def test_daemons_start_after_those_that_they_need(hosts):
     assert " ".join(hosts["rhel8"].services) == (
-        "firewalld chronyd moorage-fabric opensm nvidia-persistenced nvidia-dcgm nfs-server "
-        "munge mariadb slurmdbd slurmctld slurmd"
+        "firewalld chronyd moorage-fabric opensm nvidia-persistenced nvidia-fabricmanager nvidia-dcgm "
+        "nfs-server munge mariadb slurmdbd slurmctld slurmd"
     )
+
+
+def test_a_host_that_no_longer_computes_loses_its_slurmd(hosts):
+    assert hosts["debian13"].of("service")[0] == {"name": "slurmd", "state": "stopped", "enabled": False}
 
 
 def test_a_container_leaves_the_clock_the_kernel_and_the_mounts_alone(hosts):

@@ -141,10 +141,16 @@ def test_a_second_run_changes_nothing(site):
             host.run(f"{DAEMONS}; " + FILES.replace("/var/spool ", "")) for host in (site.head, site.node)
         ]
 
+    for host in site.head, site.node:
+        host.run(
+            "useradd -m -p '*' admin && cp -r /root/.ssh ~admin && chown -R admin ~admin; "
+            "echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin"
+        )
     before = state()
     assert having("changed", site.deploy("A second run")) == []
     assert having("changed", site.deploy("Its plan", plan=True)) == []
     assert state() == before
+    assert having("changed", site.deploy("A third, through sudo", site.inventory(ssh_user="admin"))) == []
 
 
 def test_a_failed_run_resumes_and_restarts_what_it_had_configured(site):
@@ -183,7 +189,8 @@ def test_a_node_is_removed_and_so_is_one_that_does_not_answer(site):
 
 
 def test_a_node_is_added_while_a_job_runs(site):
-    sbatch = "sbatch --parsable --mem=100 -D /shared/alice -o /dev/null --wrap 'until [ -e done ]; do sleep 1; done'"
+    script = "until [ -e done ]; do sleep 1; done"
+    sbatch = f"sbatch --parsable --mem=100 -D /shared/alice -o /dev/null --wrap '{script}'"
     job = site.head.run(f"setpriv --reuid=alice --regid=alice --init-groups {sbatch}").strip()
     until(lambda: site.head.run(f"squeue -h -j {job} -o %T") == "RUNNING\n", "the job to start")
     site.deploy("Adding a node")

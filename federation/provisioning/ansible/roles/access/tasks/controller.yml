@@ -40,7 +40,7 @@
     - {path: "{{ cluster.work_root | dirname }}", mode: "0755"}
     - {path: "{{ cluster.work_root }}", mode: "1733"}
 
-- name: Look for Moorage among Slurm's administrators
+- name: Check Moorage's rights in Slurm
   ansible.builtin.command:
     argv: [sh, -c, sacctmgr -nP list user moorage withassoc format=AdminLevel cluster="$0", "{{ cluster.name }}"]
   register: access_level

@@ -14,6 +14,20 @@
     mode: "0644"
   when: found.cluster != cluster.name
 
+- name: Retire a host that no longer computes
+  when: found.computed == 'yes' and not is_compute
+  block:
+    - name: Stop slurmd
+      ansible.builtin.service:
+        name: slurmd
+        state: stopped
+        enabled: false
+
+    - name: Forget that slurmd ran
+      ansible.builtin.file:
+        path: "{{ stamps }}/slurmd"
+        state: absent
+
 - name: Set up names
   ansible.builtin.import_tasks: names.yml
 

@@ -2,12 +2,22 @@
 - name: Set up Enroot
   when: is_compute
   block:
-    - name: Make Enroot's folders
+    - name: Make Enroot's folder
       ansible.builtin.file:
-        path: /var/lib/enroot/{{ item }}
+        path: /var/lib/enroot
         state: directory
         mode: "1733"
-      loop: [runtime, cache, data]
+
+    - name: Give each account its own part of it
+      ansible.builtin.copy:
+        dest: /usr/local/libexec/moorage-enroot-folder
+        content: |
+          #!/bin/sh
+          # Prints the caller's folder, unless someone else made it first.
+          own=/var/lib/enroot/$(id -u)
+          mkdir -m 700 "$own" 2>/dev/null
+          if [ -O "$own" ] && [ ! -L "$own" ]; then echo "$own"; else echo "/dev/null$own"; fi
+        mode: "0755"
 
     # A job has no login session, so it lacks the folders that Enroot would use.
     - name: Configure Enroot
@@ -15,9 +25,9 @@
         dest: /etc/enroot/enroot.conf
         content: |
           # Written by Moorage.
-          ENROOT_RUNTIME_PATH /var/lib/enroot/runtime/$(id -u)
-          ENROOT_CACHE_PATH /var/lib/enroot/cache/$(id -u)
-          ENROOT_DATA_PATH /var/lib/enroot/data/$(id -u)
+          ENROOT_RUNTIME_PATH $(/usr/local/libexec/moorage-enroot-folder)/runtime
+          ENROOT_CACHE_PATH $(/usr/local/libexec/moorage-enroot-folder)/cache
+          ENROOT_DATA_PATH $(/usr/local/libexec/moorage-enroot-folder)/data
           ENROOT_MOUNT_HOME n
           ENROOT_RESTRICT_DEV y
           ENROOT_ROOTFS_WRITABLE y

@@ -16,7 +16,7 @@
           max_allowed_packet=16M
     daemon_ready: "{{ database_client }} -e 'SELECT 1'"
 
-- name: Look for Slurm's account in MariaDB
+- name: Check Slurm's account in MariaDB
   ansible.builtin.command:
     argv: [sh, -c, "{{ database_client }}"]
     stdin: >-

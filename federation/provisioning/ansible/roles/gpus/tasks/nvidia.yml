@@ -33,11 +33,22 @@
       changed_when: true
 
 - name: Count NVIDIA's GPUs
-  ansible.builtin.command: nvidia-smi -L
+  ansible.builtin.command:
+    argv:
+      - sh
+      - -c
+      - >-
+        nvidia-smi -L; nvidia-smi | grep -o 'CUDA Version: [0-9]*';
+        ls /proc/driver/nvidia-nvswitch/devices 2>/dev/null | sed 's/^/NVSwitch /'
   register: gpus_listed
-  when: not ansible_check_mode
+  check_mode: false
   changed_when: false
-  failed_when: gpus_listed.stdout_lines | select('match', 'GPU ') | list | length < host.gpus
+
+- name: Check that the driver sees every GPU
+  ansible.builtin.assert:
+    that: gpus_seen | int >= host.gpus or (ansible_check_mode and found.nvidia == 'no')
+    fail_msg: The inventory gives it {{ host.gpus }} GPUs, and nvidia-smi sees {{ gpus_seen }}. {{ gpus_listed.stderr }}
+    quiet: true
 
 # It makes the devices' files at boot, which slurmd needs.
 - name: Keep the driver loaded
@@ -47,6 +58,25 @@
     daemon_name: nvidia-persistenced
     daemon_on_change: started
   when: not contained
+
+# CUDA doesn't start on such a machine without it.
+- name: Set up the manager of NVSwitches
+  when: "'NVSwitch' in gpus_listed.stdout and named.nvswitch != [] and not contained"
+  block:
+    - name: Install Fabric Manager
+      ansible.builtin.include_role:
+        name: packages
+      vars:
+        packages_title: Fabric Manager
+        packages_wanted: "{{ named.nvswitch }}"
+      when: found.fabric_manager == 'no'
+
+    - name: Start Fabric Manager
+      ansible.builtin.include_role:
+        name: daemon
+      vars:
+        daemon_name: nvidia-fabricmanager
+        daemon_on_change: started
 
 - name: Set up DCGM
   when: named.dcgm != [] and not contained

@@ -17,6 +17,13 @@
 - name: Install what is missing
   when: not ansible_check_mode and packages_missing.stdout != ''
   block:
+    - name: Finish an installation that was cut short
+      ansible.builtin.command:
+        argv: [sh, -c, '[ -z "$(ls /var/lib/dpkg/updates)" ] || DEBIAN_FRONTEND=noninteractive dpkg --configure -a']
+      register: packages_finished
+      when: family == 'apt'
+      changed_when: packages_finished.stdout != ''
+
     - name: With apt, install {{ packages_title }}
       ansible.builtin.apt:
         name: "{{ packages_missing.stdout_lines }}"

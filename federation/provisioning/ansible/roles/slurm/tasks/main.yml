@@ -25,7 +25,7 @@
 - name: Begin Moorage's file of partitions
   ansible.builtin.copy:
     dest: "{{ cluster.partitions_file }}"
-    content: ""
+    content: "# Moorage writes its partitions here, on the controller.\n"  # Slurm complains of an empty file
     force: false
     owner: moorage
     mode: "0644"

@@ -19,6 +19,8 @@ answer slurm grep -qi '^ *ClusterName' /etc/slurm/slurm.conf
 answer firewalld firewall-cmd --state
 answer ufw grep -qx ENABLED=yes /etc/ufw/ufw.conf
 answer nvidia test -e /proc/driver/nvidia/version
+answer fabric_manager command -v nv-fabricmanager
+answer computed test -e /var/lib/moorage/started/slurmd
 python=
 for candidate in /usr/bin/python3 /usr/bin/python3.12 /usr/bin/python3.11; do
     if "$candidate" -c 'import ctypes, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
