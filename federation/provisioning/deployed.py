@@ -36,7 +36,8 @@ def check_succession(before: Iterable[Host], inventory: Inventory) -> None:
         (Role.CONTROLLER, "the cluster's jobs and accounting"),
         (Role.STORAGE, "the shared files"),
     ):
-        now = {host.name for host in inventory.having(role)}
+        # A cluster of one host has its files without serving them.
+        now = {host.name for host in inventory.hosts if role in host.roles or len(inventory.hosts) == 1}
         if was := next((host.name for host in before if role in host.roles and host.name not in now), None):
             raise DeployError(
                 f"{was} holds {held}, and this inventory doesn't give it the role {role}. Give it back. "

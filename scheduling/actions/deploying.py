@@ -143,7 +143,7 @@ def empty_nodes(actor: Actor, deployment: Deployment, names: Sequence[str]) -> N
 
 @transaction.atomic
 def end_deployment(actor: Actor, deployment: Deployment, reason: str = "") -> None:
-    """With a reason it has failed, and without one it was only a plan. Only its acceptance makes it succeed."""
+    """With a reason it has failed, and without one it was a plan. Only acceptance makes it succeed."""
     take_up(actor, deployment)
     if not reason and deployment.state != State.PLANNING:
         raise Refused(f"{deployment} is {deployment.state}, so say why it ends.", "reason")

@@ -13,6 +13,7 @@ from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import Rejected, Unreachable
 from federation.slurm.plan import Step, plan
+from federation.slurm.plan.accounts import forgetting_steps
 from federation.slurm.records import Policy
 from scheduling.actions.incidents import has_work
 from scheduling.actions.membership import finish_removal
@@ -83,6 +84,8 @@ def compare(cluster: Cluster, slurm: Slurm) -> Comparison:
     digest = hashlib.sha256(json.dumps(asdict(wanted), default=_plain, sort_keys=True).encode()).hexdigest()
     accounts, uncreated = account_steps(cluster, slurm)
     steps = plan(cluster.name, wanted, found, slurm.access.partitions_file, slurm.cluster_name) + accounts
+    if cluster.membership == Cluster.Membership.LEAVING:
+        steps += forgetting_steps(slurm.accounts_nowhere_else())
     agreed = {} if steps else {"digest": digest, "agreed_at": timezone.now()}
     waiting = {email: uncreated.get(email, why) for email, why in entitled.waiting.items()}
     seen = {"waiting": waiting, "site_windows": site_windows(current)}
