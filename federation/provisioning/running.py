@@ -10,10 +10,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+import psutil
 
 from federation.provisioning import choices as chosen
 from federation.provisioning import keys, variables
@@ -289,7 +291,7 @@ def _play(scratch: Path, plan: bool, listener: Listener) -> bool:
             quiet=True,
         )
     finally:
-        _hang_up(scratch / "sockets")
+        _hang_up(scratch)
     if listener.error:
         raise listener.error
     if not listener.failures and not (listener.finished and done.rc == 0):
@@ -299,6 +301,12 @@ def _play(scratch: Path, plan: bool, listener: Listener) -> bool:
     return not listener.failures
 
 
-def _hang_up(sockets: Path) -> None:
-    for path in sockets.glob("*"):
+def _hang_up(scratch: Path) -> None:
+    """After Ctrl-C, Ansible would go on: it has a terminal of its own."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if str(scratch / "hosts.yaml") in child.cmdline():
+                child.terminate()
+                child.wait(10)
+    for path in scratch.glob("sockets/*"):
         subprocess.run(["ssh", "-F", "/dev/null", "-S", str(path), "-O", "exit", "host"], capture_output=True)

@@ -26,7 +26,7 @@ PARTITION = "PartitionName=trial Nodes={} Default=YES"
 class Site:
     def __init__(self, hosts, folder, report):
         self.hosts, self.head, self.node, self.report = hosts, hosts.head, hosts.node, report
-        self.scratch, self.folder = folder, folder / "secrets of 100%" / "quay"
+        self.scratch, self.folder = folder, folder / "our secrets" / "quay"
         self.folder.mkdir(parents=True)
         (self.folder / CHOICES).write_text("uids: 70000-79999\ngids: 80000-89999\n")
         self.access = None
