@@ -103,7 +103,9 @@ def survey(api: Kubernetes) -> dict[Key, Sighting]:
     for kind in ("Deployment", "Service", "Pod"):
         for each in api.list(kind, labels=SELECTOR):
             about = each["metadata"]
-            if about["namespace"].startswith(names.NAMESPACE_PREFIX):
+            # `kubectl expose` copies labels, and what a member makes so is theirs.
+            ours = kind == "Pod" or about["name"].endswith(f"-{about['labels'][REPLICA]}")
+            if ours and about["namespace"].startswith(names.NAMESPACE_PREFIX):
                 found[about["namespace"], about["labels"][REPLICA]][kind].append(each)
     return {key: _sighting(objects) for key, objects in found.items()}
 

@@ -71,7 +71,7 @@ def namespace_of(workload: Workload) -> str:
 def name_of(workload: Workload) -> str:
     """Of its objects. A Service's has to begin with a letter, and a pod's is 17 letters longer."""
     readable = re.sub(r"[^a-z0-9]+", "-", re.sub(r"\A[^a-z]+", "", workload.name.lower()))[:35].strip("-")
-    return f"{readable or 'replica'}-{workload.pk.lower()}"
+    return f"{readable or 'replica'}-{workload.pk}"
 
 
 def launch_of(replica: Replica, fleet: Fleet) -> Launch:

@@ -58,7 +58,8 @@ class _Look:
             elif replica.pod and (own is None or own.leaving):
                 self._see_off(replica, seen, own)
             elif not seen.whole:
-                end_pod(replica, Cause.CANCELLED, TAMPERED)
+                # As a failed start, so that a controller that alters every Deployment causes no loop.
+                end_pod(replica, Cause.CANCELLED if replica.ready_at else Cause.ERROR, TAMPERED)
             elif pod := own or next((pod for pod in seen.pods if not pod.leaving), None):
                 self._follow(replica, pod, seen.address)
             else:

@@ -3,35 +3,47 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import httpx
 import openai
 import pytest
+from django.core.cache import cache
 
 from federation.actions.volumes import create_volume
-from federation.kubernetes import setup
+from federation.kubernetes.client import manifest
 from federation.slurm.ssh import close_connections
 from inference import pod_output
-from inference.actions.endpoints import retire_endpoint
+from inference.actions.endpoints import create_model, retire_endpoint
 from inference.actions.keys import create_key
 from inference.actions.metering import keep_ledger
+from inference.actions.scaling import scale
 from inference.actions.services import update_service
 from inference.models import Call, Replica
 from inference.reading.catalogue import service_url
+from inference.site.attending import look
 from inference.site.proving import condition_at
+from portal.sandbox import slurm_conf
 from scheduling import queues
 from scheduling.actions.stopping import cancel_workload
+from scheduling.lending.loans import borrow_nodes, find_loan, take_back
+from scheduling.lending.tending import tend_overlay
 from scheduling.models import Attempt
 from scheduling.output import read_output
 from tenants.models import UsageRow
+from tests.inference.runner.fake_hub import FakeHub
+from tests.support import configs, stack
 from tests.support.gateway import running_gateway
 from tests.support.kubelet import NO_SUCH_IMAGE, loopback_plane, running_kubelet
-from tests.support.pods import FILES, Pods
+from tests.support.lab import Lab
+from tests.support.lending import InstalledGuard
+from tests.support.pods import FILES, ON_KUBERNETES, Pods, add_claim, stand_in_engine
 from tests.support.serving import call, live
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("pods")
 
+NODE = "lab-h100-1"
 COUNT = {"model": "small", "messages": [{"role": "user", "content": "Count"}]}
 AGENT = f"""python3 -c 'import json, os; json.dump(dict(os.environ), open("env.json", "w"))' && {FILES}"""
 
@@ -39,18 +51,50 @@ AGENT = f"""python3 -c 'import json, os; json.dump(dict(os.environ), open("env.j
 @pytest.fixture(scope="module")
 def plane():
     with loopback_plane() as running:
-        setup.prepare(running.api, "hq")
         yield running
 
 
 @pytest.fixture
-def pods(world, unscoped, plane, settings, tmp_path):
-    settings.SECRETS_DIR = str(tmp_path)
-    with running_kubelet(plane) as kubelet:
-        yield Pods(world, plane, kubelet, tmp_path)
+def kubelet(plane):
+    with running_kubelet(plane) as running:
+        yield running
         for found in plane.api.list("Deployment"):
             plane.api.delete("Deployment", found["metadata"]["name"], found["metadata"]["namespace"])
         until(lambda: not plane.api.list("Pod"), "the pods to go")
+
+
+@pytest.fixture
+def pods(world, unscoped, plane, kubelet, settings, tmp_path):
+    settings.SECRETS_DIR = str(tmp_path)
+    return Pods(world, plane, kubelet, tmp_path)
+
+
+@pytest.fixture
+def lab(committed, unscoped, plane, kubelet, sshd, settings, tmp_path):
+    """One node that is in real Slurm and in Kubernetes, with the guard as its Prolog and Epilog."""
+    cache.clear()
+    plane.disown()
+    plane.add_node(NODE)
+    kubelet.serve_node(NODE)
+    settings.SECRETS_DIR = str(tmp_path)
+    access = sshd.access | {"kubeconfig": str(plane.kubeconfig), "tunnel_host": "127.0.0.1"}
+    with stack.open_folder() as folder:
+        guard = InstalledGuard(folder, plane)
+        hooks = {"Prolog": guard.script, "Epilog": guard.script, "PrologFlags": "Alloc"}
+        with (
+            mock.patch.dict(slurm_conf.ONE_MACHINE, hooks),
+            stack.slurm_clusters({"lab": [(NODE, "h100", 8)]}) as clusters,
+            OverlaidLab(clusters, tmp_path, access) as joined,
+        ):
+            yield joined
+
+
+class OverlaidLab(Lab):
+    def step(self):
+        super().step()
+        tend_overlay(self.cluster)
+        scale()
+        look(self.cluster)
 
 
 def add_volume(pods):
@@ -65,11 +109,49 @@ def node_of(pods, customer, replica):
     return pods.api.get("Pod", replica.pod, customer.namespace)["spec"]["nodeName"]
 
 
+def test_a_model_is_served_on_a_node_that_slurm_lends_and_its_gpus_are_billed_once(
+    lab, plane, kubelet, tmp_path
+):
+    acme = lab.customer()
+    stand_in_engine(kubelet, tmp_path)
+    tend_overlay(lab.cluster)
+    (loan,) = borrow_nodes(acme.member, acme.project, time="30")
+    lab.until(lambda: find_loan(lab.staff, loan.pk).state == "lent", "the node to be lent")
+    (cached := tmp_path / "cache").mkdir()
+    add_claim(plane.api, loan.namespace, "moorage-weights", cached)
+    weights = {"source": "org/small", "file": "model.gguf", "config": configs.SMOLLM2}
+    model = create_model(acme.admin, "small", project=acme.project, **weights, **ON_KUBERNETES)
+
+    with FakeHub() as hub, running_gateway() as url, ThreadPoolExecutor(1) as threads:
+        hub.repositories["org/small"], hub.token = {"model.gguf": b"GGUF"}, "hf_secret"
+        access = {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token}
+        plane.api.create(manifest("Secret", "moorage-hub", loan.namespace, stringData=access))
+        key = create_key(acme.member, acme.project)[1]
+        chat = openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=90).chat.completions
+        asked = threads.submit(chat.create, **COUNT, max_tokens=2)
+        lab.until(asked.done, "the answer")
+        assert asked.result().choices[0].message.content == "0 1 "
+    (replica,) = live(model)
+    assert (replica.node, lab.run("squeue", "--all", "-h", "-o", "%N")) == (NODE, NODE)
+    assert [path.read_bytes() for path in cached.rglob("model.gguf")] == [b"GGUF"]
+
+    take_back(lab.staff, loan)
+    lab.until(lambda: find_loan(lab.staff, loan.pk).state == "returned" and not live(model), "the node back")
+    assert [plane.api.list(kind, loan.namespace) for kind in ("Deployment", "Service")] == [[], []]
+    replica.workload.refresh_from_db()
+    assert replica.workload.cause == "preempted"
+    keep_ledger()
+    ledger = UsageRow.objects.order_by()
+    assert set(ledger.filter(meter="gpu_seconds").values_list("workload", flat=True)) == {loan.pk}
+    tokens = ledger.filter(model="small", project="main").values_list("meter", "quantity")
+    assert sorted(tokens) == [("input_tokens", 3), ("output_tokens", 2)]
+
+
 def test_a_request_starts_a_pod_is_metered_and_finishes_while_its_node_is_taken_back(committed, pods):
     acme, other = pods.customer(), pods.customer()
     first_loan = pods.lend(acme, "hq-h100-1")
     pods.lend(other, "hq-a100-1")  # the smaller card, which it would otherwise prefer
-    pods.claim(acme.namespace, "volume-shared", add_volume(pods))
+    add_claim(pods.api, acme.namespace, "volume-shared", add_volume(pods))
     model = pods.model(acme, arguments=["--pace", "0.08"], max_replicas=2)
     pods.step()
     assert pods.objects(acme) == {}
@@ -200,16 +282,22 @@ def test_what_keeps_a_pod_from_serving_is_shown_and_what_is_meddled_with_is_repl
     pods.reach(extra, "loading", "exceeded quota")
     retire_endpoint(acme.admin, whole)
     (replica,) = pods.reach(extra, "ready")
+    exposed = pods.plane.kubectl(
+        "expose", "-n", acme.namespace, f"deploy/extra-{replica.pk}", "--name=a-copy"
+    )
+    assert exposed.returncode == 0, exposed.stderr
 
     Replica.objects.filter(pk=replica.pk).update(state="ended", ended_at=replica.ready_at)
     retire_endpoint(acme.admin, extra)
-    pods.until(lambda: not pods.objects(acme), "what no replica owns to go")
+    pods.until(lambda: list(pods.objects(acme)) == ["Service"], "what no replica owns to go")
+    pods.step()
+    assert [found["metadata"]["name"] for found in pods.objects(acme)["Service"]] == ["a-copy"]
 
 
 def test_a_stateful_service_never_has_two_pods_and_keeps_its_folder(pods):
     acme = pods.customer()
     pods.lend(acme, "hq-a100-1")
-    pods.claim(acme.namespace, "volume-shared", add_volume(pods))
+    add_claim(pods.api, acme.namespace, "volume-shared", add_volume(pods))
     lingering = "trap 'sleep 2; exit' TERM; python3 -m http.server --bind $HOST $PORT & wait"
     command = f"cd $MOORAGE_STATE_DIR; echo $MOORAGE_WORKLOAD >> runs; {lingering}"
     notes = pods.service(acme, "notes", command=command, volumes=["shared"], stateful=True)

@@ -44,7 +44,10 @@ class Container:
         self.places = {LAST_WORDS: folder / "last-words"}
         for mount in self.spec["volumeMounts"]:
             source = sources[mount["name"]]
-            if "persistentVolumeClaim" not in source:  # a test's volume is at its own path already
+            if claim := source.get("persistentVolumeClaim"):
+                volume = api.call("GET", f"/api/v1/persistentvolumes/{self.namespace}-{claim['claimName']}")
+                self.places[mount["mountPath"]] = volume["spec"]["hostPath"]["path"]
+            else:
                 place = self.places[mount["mountPath"]] = folder / mount["name"]
                 place.mkdir(parents=True, exist_ok=True)
                 for item in source.get("secret", {}).get("items", ()):
@@ -52,6 +55,9 @@ class Container:
                         self.secret(source["secret"]["secretName"], item["key"])
                     )
         self.environment = {"PATH": path, "MOORAGE_RUNNER_HOST": local(self.address)}
+        for name in (source["secretRef"]["name"] for source in self.spec.get("envFrom", ())):
+            keys = (api.get("Secret", name, self.namespace) or {}).get("data", ())
+            self.environment |= {key: self.secret(name, key) for key in keys}
         for variable in self.spec["env"]:
             source = variable.get("valueFrom", {}).get("secretKeyRef")
             value = self.secret(source["name"], source["key"]) if source else self.inside(variable["value"])

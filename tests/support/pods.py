@@ -5,7 +5,7 @@ import secrets
 import sys
 from pathlib import Path
 
-from federation.kubernetes import names, nodes
+from federation.kubernetes import names, nodes, setup
 from federation.kubernetes.projects import Space, write_spaces
 from federation.models import Cluster, Overlay
 from inference.actions import scaling
@@ -32,6 +32,18 @@ def lend_on_rows(project, cluster, node):
     return Loan.objects.create(workload=placeholder, cluster=cluster, node=node, open=True)
 
 
+def add_claim(api, namespace, name, path):
+    """A volume and its claim, bound as a provisioner would leave them."""
+    size, modes = {"storage": "1Gi"}, ["ReadWriteMany"]
+    volume = {"capacity": size, "accessModes": modes, "hostPath": {"path": str(path)}}
+    bound = f"{namespace}-{name}"
+    api.call("POST", "/api/v1/persistentvolumes", {"metadata": {"name": bound}, "spec": volume})
+    about = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    claim = {"accessModes": modes, "resources": {"requests": size}, "volumeName": bound}
+    claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+    api.call("POST", claims, {"metadata": about, "spec": claim})
+
+
 class Pods:
     """On the cluster `hq` of a world. Loans are rows, and namespaces and nodes are set up by the product."""
 
@@ -40,6 +52,8 @@ class Pods:
         self.cluster, self.secrets_dir = Cluster.objects.get(name="hq"), secrets_dir
         Overlay.objects.create(cluster=self.cluster)
         self.set_access()
+        plane.disown()
+        setup.prepare(self.api, "hq")
         for node in self.cluster.nodes.all():
             plane.add_node(node.name)
             kubelet.serve_node(node.name)
@@ -93,17 +107,6 @@ class Pods:
     def model(self, customer, name="small", **settings):
         settings = {"source": str(self.weights), "file": "model.gguf", "config": SMOLLM2} | settings
         return create_model(customer.admin, name, project=customer.project, **ON_KUBERNETES | settings)
-
-    def claim(self, namespace, name, path):
-        """A volume and its claim, bound as a provisioner would leave them."""
-        size, modes = {"storage": "1Gi"}, ["ReadWriteMany"]
-        volume = {"capacity": size, "accessModes": modes, "hostPath": {"path": str(path)}}
-        bound = f"{namespace}-{name}"
-        self.api.call("POST", "/api/v1/persistentvolumes", {"metadata": {"name": bound}, "spec": volume})
-        about = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-        claim = {"accessModes": modes, "resources": {"requests": size}, "volumeName": bound}
-        claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
-        self.api.call("POST", claims, {"metadata": about, "spec": claim})
 
     def objects(self, customer):
         kinds = ("Deployment", "Service", "Secret", "Pod")
