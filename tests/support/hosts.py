@@ -28,7 +28,7 @@ from portal.sandbox.downloads import cache_folder
 from tests.support.apt_cache import apt_cache
 from tests.support.waiting import until
 
-RELEASE = "bookworm"
+RELEASE = os.environ.get("MOORAGE_TEST_DEBIAN", "bookworm")
 CACHE = cache_folder() / "hosts"
 NETWORK, PROXY_PORT = "10.213.0", 3142
 CLONE_NEWNET = 0x40000000

@@ -8,8 +8,9 @@ import pytest
 
 from federation.provisioning import keys
 from federation.provisioning.choices import FILE, Choices, read_choices
+from federation.provisioning.events import Event, Listener
 from federation.provisioning.inventory import Host, Inventory, Role
-from federation.provisioning.running import DeployError, Event, Listener, run
+from federation.provisioning.running import DeployError, run
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEiWXq9lbiANLz0cIF3GF3wSbtCkEQMjB0xi/vfRWOY5"
 ARMOURED = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n"
