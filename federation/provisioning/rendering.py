@@ -116,7 +116,11 @@ def _slurm_conf(inventory: Inventory, nodes: Sequence[Host], release: tuple[int,
         policy["PreemptParameters"] = "send_user_signal"
     if any(host.switch for host in nodes):
         policy["TopologyPlugin"] = "topology/tree"
-    sections = [identity | DAEMONS, policy, CONFINED if inventory.cgroups else UNCONFINED]
+    sections: list[Mapping[str, object]] = [
+        identity | DAEMONS,
+        policy,
+        CONFINED if inventory.cgroups else UNCONFINED,
+    ]
     if inventory.kubernetes:
         sections.append(dict.fromkeys(("Prolog", "Epilog"), f"{LIBEXEC}/moorage-guard"))
     if cloud:
