@@ -45,7 +45,7 @@ CAUTIONS = {
     "PriorityFlags": "MAX_TRES changes what the site's own TRESBillingWeights add up to.",
     "SelectType": "Change it only while no job runs: Slurm may lose the jobs that it has.",
     "PreemptType": "Any preemption that the site has by partition ends.",
-    "PreemptMode": "The site's partitions and QOS follow it, unless they have their own PreemptMode.",
+    "PreemptMode": "Partitions and QOS that have no PreemptMode of their own then requeue.",
     "PriorityType": "The queue is then no longer in order of arrival.",
     "PriorityWeightQOS": "The priorities of the site's own QOS then count too.",
 }
@@ -99,12 +99,12 @@ def _policy(setup: Setup, access: Access, config: Mapping[str, str]) -> Iterator
         yield Gap("Partitions", True, why)
         return
     made = [f"install -d -o {user} -m 755 {quote(posixpath.dirname(path))}"] * (not setup.folder_writable)
-    made += [f"echo > {quote(path)}"] * (not setup.file_exists)
+    made += [f"echo >> {quote(path)}"] * (not setup.file_exists)
     if made:
         why = f"{setup.user} will write {path}. Every host that reads slurm.conf needs the file."
         yield Gap("Partitions", True, why, SHELL, tuple(made))
     if not setup.included:
-        why = "Without it, slurmctld forgets Moorage's partitions and their jobs when it restarts."
+        why = "Unless the file is included, slurmctld forgets Moorage's partitions and their jobs when it restarts."
         unread = f" slurm.conf can't be read on {setup.host}, so it may have the line already."
         yield Gap("Partitions", True, why + unread * (setup.included is None), CONF, (f"Include {path}",))
     controller = config.get("SlurmctldHost[0]", "localhost").split("(")[0].split(".")[0]

@@ -16,6 +16,7 @@ from federation.slurm.launch import NO_ANSWER, Launch, Launched, complaint, read
 from federation.slurm.logs import OUT_OF_MEMORY, LogPiece
 from federation.slurm.plan import Found, Step
 from federation.slurm.read.accounting import SACCT_FIELDS, read_accounting
+from federation.slurm.read.answers import rows
 from federation.slurm.read.config import read_config, read_partitions, read_version
 from federation.slurm.read.counters import read_counters
 from federation.slurm.read.jobs import read_queue
@@ -248,6 +249,14 @@ class Slurm:
             users=tuple(read_user_accounts(self._show("user", "withassoc", here, fields=USER_FIELDS))),
             partitions_file=self._run("cat", "--", self.access.partitions_file).output,
         )
+
+    def accounts_nowhere_else(self) -> set[str]:
+        """Those of the slurmdbd's accounts that no other cluster has."""
+        table = rows(
+            self._show("account", "withassoc", fields=("Account", "Cluster")), needs=("account", "cluster")
+        )
+        places = [(row["account"], row["cluster"] in ("", self.cluster_name)) for row in table]
+        return {name for name, _ in places} - {name for name, here in places if not here}
 
     def counters(self) -> Counters:
         return read_counters(self._ask("scontrol", "--oneliner", "show", "assoc_mgr", "flags=assoc,qos"))

@@ -1,5 +1,7 @@
 """A cluster that is only observed, as the rest of Moorage treats it."""
 
+import json
+
 import pytest
 
 from billing.models.history import SlurmAccount
@@ -38,7 +40,8 @@ def test_it_gets_no_policy_no_work_and_no_share_and_is_not_sold_until_it_is_mana
     workload = world.customer("acme").submit(gpu_model="v100")
     share_out()
     assert workload.reason == "Waiting for old, which is observed."
-    assert not (ChangeRequest.objects.filter(cluster="old") or Share.objects.filter(cluster=old))
+    assert not ChangeRequest.objects.filter(cluster="old")
+    assert not Share.objects.filter(cluster=old)
 
     looked_at(old)
     manage_cluster(world.staff, old, "It is ready")
@@ -97,7 +100,8 @@ def test_staff_read_the_plan_and_begin_to_manage_in_the_admin(world, old):
 
 def test_an_account_is_given_to_one_project_even_before_it_has_history(world, old):
     def site(project, account="phys"):
-        return f"tenants: [{{slug: a, projects: [{{slug: {project}, slurm_accounts: {{old: [{account}]}}}}]}}]".encode()
+        entry = {"slug": project, "slurm_accounts": {"old": [account]}}
+        return json.dumps({"tenants": [{"slug": "a", "projects": [entry]}]}).encode()
 
     assert "Give the history of phys on old to a/p" in apply_site(world.staff, site("p")).changes
     assert apply_site(world.staff, site("p")).changes == []

@@ -38,6 +38,7 @@ add coordinator account=physics_dept names=ada
 GETENT = """#!/bin/sh
 case " $* " in *" ada "*) echo 'ada:x:5001:5001:Ada Quill,,,,ada@physics.example:/home/ada:/bin/sh' ;; esac
 case " $* " in *" bo "*) echo 'bo:x:5002:5002::/home/bo:/bin/sh' ;; esac
+case " $* " in *" cy "*) echo 'cy:x:5003:5003::/home/cy:/bin/sh' ;; esac
 exec /usr/bin/getent "$@"
 """
 VIEWS = (

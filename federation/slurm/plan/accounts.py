@@ -86,14 +86,19 @@ def _defaults(here: str, wanted: Policy, found: Found) -> Iterator[Step]:
         yield sacctmgr(description, *where, f"DefaultAccount={account}")
 
 
-def _removals(here: str, wanted: Policy, ours: dict[Key, Association]) -> Iterator[Step]:
+def _removals(here: str, wanted: Policy, found: Found, ours: dict[Key, Association]) -> Iterator[Step]:
     keep = set(map(_key, wanted.associations))
     members = {(account, user) for account, user, _ in keep}
     extra = [association for key, association in ours.items() if key not in keep]
     leaving = [
         Association(account=a.account, user=a.user) for a in extra if a.user and _key(a)[:2] not in members
     ]
-    for users, accounts, _ in _blocks(leaving):
+    # A default account can go only once it is its user's last, and not in a call with users who have others.
+    staying = {a.user for a in found.policy.associations if not owned(a.account)}
+    staying |= {a.user for a in wanted.associations}
+    last = {(entry.default_account, entry.user) for entry in found.users if entry.user not in staying}
+    first = [a for a in leaving if _key(a)[:2] not in last]
+    for users, accounts, _ in (*_blocks(first), *_blocks(a for a in leaving if _key(a)[:2] in last)):
         where = ("delete", "user", "where", f"name={users}", f"account={accounts}", here)
         yield sacctmgr(f"Remove user {users} from {accounts}", *where)
     for users, accounts, partitions in _blocks(a for a in extra if a.user and _key(a)[:2] in members):
@@ -111,5 +116,13 @@ def account_steps(cluster: str, wanted: Policy, found: Found) -> list[Step]:
         *_accounts(here, [a for a in wanted.associations if not a.user], ours),
         *_users(here, [a for a in wanted.associations if a.user], ours),
         *_defaults(here, wanted, found),
-        *_removals(here, wanted, ours),
+        *_removals(here, wanted, found, ours),
     ]
+
+
+def forgetting_steps(unused: Iterable[str]) -> list[Step]:
+    """Removing an account from a cluster leaves its name in the slurmdbd. Its jobs stay on record anyway."""
+    names = listed(filter(owned, unused))
+    return (
+        [sacctmgr(f"Forget account {names}", "delete", "account", "where", f"name={names}")] if names else []
+    )

@@ -19,7 +19,9 @@ from federation.slurm.errors import Rejected
 from federation.slurm.plan import Step
 from portal.cli import joining, plans
 from scheduling.site.applying import inspect_policy
-from tenants.models import ChangeRequest, Membership, Tenant, UsageRow, User
+from tenants.actions.members import set_role
+from tenants.actions.users import update_user
+from tenants.models import ChangeRequest, Membership, Project, Tenant, UsageRow, User
 from tests.support.lab import Lab
 from tests.support.old_cluster import old_cluster
 from tests.support.sshd import new_key, running_sshd
@@ -239,6 +241,9 @@ def test_the_sites_accounts_and_jobs_are_the_same_after_a_time_of_being_managed(
     assert site.adopt()["membership"] == "open"
 
     access_file.write_text(json.dumps(access))  # so that the site's own people get associations
+    update_user(world.staff, acme.member.user, unix_name="cy")  # who has no account of the site's
+    for project in Project.objects.filter(tenant__slug="physics-dept"):
+        set_role(world.staff, project, acme.member.user.email, "member")
     world.agree()
     assert any("|mg_physics-dept_optics|ada|" in line for line in old.accounting()[0])
     assert without_moorages(old.accounting()) == accounting
@@ -246,6 +251,7 @@ def test_the_sites_accounts_and_jobs_are_the_same_after_a_time_of_being_managed(
     for verb in ("drain", "remove"):
         site.moorage(f"cluster {verb} old-hpc --reason Leaving")
     world.until(lambda: not Cluster.objects.exists(), "the cluster to leave")
-    assert (old.accounting(), old.partitions(), old.queue()) == (accounting, partitions, queue)
+    assert old.accounting() == accounting
+    assert (old.partitions(), old.queue()) == (partitions, queue)
     old.configure()
     assert (old.partitions(), old.queue()) == (partitions, queue)
