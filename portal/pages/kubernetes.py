@@ -84,7 +84,7 @@ def index(request: PageRequest) -> HttpResponse:
         "may_borrow": bool(own and nodes),
         "managed": list(actor.projects("manage_project")),
         "namespaces": [(each, names.namespace(request.tenant.slug, each.slug)) for each in projects],
-        "label": names.TENANT,
+        "tenant_key": names.TENANT,
         "hours": USUAL_HOURS,
         "page": listing(request, rows, search=search, filters=[PHASES], sorts=SORTS, size=PAGE_SIZE),
     }

@@ -78,8 +78,8 @@ def _candidates(project: Project, cluster: str, gpu_model: str, node: str) -> li
     return [each for each in nodes if gpu_model in ("", each.gpu_model or "none")]
 
 
-def _best_kind(nodes: Sequence[Node]) -> list[Node]:
-    """Nodes that are alike, in one cluster: those of which most are free."""
+def _kinds(nodes: Sequence[Node]) -> list[list[Node]]:
+    """Sets of nodes that are alike and in one cluster. The set with the most free comes first."""
     nodes = [node for node in nodes if node.gpus] or nodes
     if len(models := sorted({node.gpu_model for node in nodes})) > 1:
         raise Refused(f"Name a GPU model: {', '.join(models)}.", "gpu_model")
@@ -91,7 +91,7 @@ def _best_kind(nodes: Sequence[Node]) -> list[Node]:
         free = sum(node.state == "up" and not node.busy for node in kind)
         return kind[0].cluster.takes_work, free, len(kind)
 
-    return max(kinds.values(), key=merit)
+    return sorted(kinds.values(), key=merit, reverse=True)
 
 
 def _placeholder(nodes: Sequence[Node], **asked: str) -> Submission:
@@ -112,6 +112,23 @@ def _placeholder(nodes: Sequence[Node], **asked: str) -> Submission:
         nodes=1,
         memory="0",
     )
+
+
+def _submit(actor: Actor, project: Project, nodes: Sequence[Node], count: int, **asked: str) -> list[Loan]:
+    """For the first kind of node that admission allows: a guarantee, say, may hold on only one cluster."""
+    refusals = []
+    for kind in _kinds(nodes):
+        cluster = kind[0].cluster
+        try:
+            if count > len(kind):
+                raise Refused(f"{cluster} can lend at most {len(kind)} of those nodes.", "count")
+            order = Order(project, _placeholder(kind, **asked), kept=Keeping(kind=Workload.Kind.LOAN.value))
+            workloads = submit_workloads(actor, [order] * count)
+        except Refused as refusal:
+            refusals.append(refusal)
+        else:
+            return Loan.objects.bulk_create(Loan(workload=each, cluster=cluster) for each in workloads)
+    raise refusals[0]
 
 
 @transaction.atomic
@@ -137,13 +154,7 @@ def borrow_nodes(
     nodes = _candidates(project, cluster, gpu_model, node)
     if booked and not (nodes := [n for n in nodes if n.cluster == booked.cluster and n.name in booked.nodes]):
         raise Refused(f"Reservation {booked} has no such node that can be lent.", "reservation")
-    nodes = _best_kind(nodes)
-    if count > len(nodes):
-        raise Refused(f"{nodes[0].cluster} can lend at most {len(nodes)} of those nodes.", "count")
-    submission = _placeholder(nodes, name=name, tier=tier, time=time, reservation=reservation)
-    order = Order(project, submission, kept=Keeping(kind=Workload.Kind.LOAN.value))
-    workloads = submit_workloads(actor, [order] * count)
-    loans = Loan.objects.bulk_create(Loan(workload=each, cluster=nodes[0].cluster) for each in workloads)
+    loans = _submit(actor, project, nodes, count, name=name, tier=tier, time=time, reservation=reservation)
     audit.record_all(
         audit.entry(actor, "loan.ask", loan, project.tenant, project=project.slug) for loan in loans
     )

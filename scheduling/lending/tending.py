@@ -180,13 +180,24 @@ def _round(kube: Kubernetes, cluster: Cluster, overlay: Overlay, loans: Sequence
     _write_projects(kube, overlay, _spaces(cluster, lent, ours, theirs), thorough=thorough)
 
 
+def _show_unseen(cluster: Cluster, loans: Sequence[Loan], trouble: str) -> None:
+    """Without the API server no node can be opened, but one that is open keeps its pods running."""
+    holding = _holding(cluster) if loans else {}
+    for loan in loans:
+        if loan.pk not in holding:
+            _show(loan)
+        elif not loan.open:
+            _show(loan, trouble=trouble)
+
+
 def _tend(cluster: Cluster) -> None:
     overlay, loans = Overlay.objects.filter(cluster=cluster).first(), _unfinished(cluster)
     try:
         if (access := kubernetes_access(cluster)) is None:
             Overlay.objects.filter(cluster=cluster).delete()
-            cancel_all(Actor(rule="the cluster has no overlay"), [loan.workload for loan in loans])
-            Loan.objects.filter(cluster=cluster, open=True).update(open=False)
+            # A node that is open stays so until its loan ends, when its guard closes it.
+            _show_unseen(cluster, loans, f"{cluster} has no overlay.")
+            cancel_all(IN_VAIN, [loan.workload for loan in loans if not loan.open])
             return
         overlay = overlay or Overlay(cluster=cluster)
         with connect_kubernetes(cluster) as kube:
@@ -198,12 +209,8 @@ def _tend(cluster: Cluster) -> None:
             return  # the access file can't be read, which the cluster's heartbeat reports
         if overlay.problem != str(error):
             log.warning("%s can't be tended: %s", overlay, error)
-        overlay.problem, holding = str(error), _holding(cluster)
-        for loan in loans:
-            if loan.pk not in holding:
-                _show(loan)
-            elif not loan.open:  # one that is open keeps its pods running without the API server
-                _show(loan, trouble=f"{overlay} is not working.")
+        overlay.problem = str(error)
+        _show_unseen(cluster, loans, f"{overlay} is not working.")
     overlay.save()
 
 

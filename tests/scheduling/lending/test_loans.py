@@ -11,10 +11,10 @@ from scheduling import queues
 from scheduling.actions.reserving import book_reservation
 from scheduling.lending import kubeconfigs, tasks
 from scheduling.lending.loans import borrow_nodes
-from scheduling.models import Loan, Workload
+from scheduling.models import Commitment, Loan, Workload
 from scheduling.site.sending import launch_of
 from tenants.access import Actor
-from tenants.errors import Forbidden
+from tenants.errors import Forbidden, Refused
 from tenants.models import Tenant
 from tests.support.pages import finish, signed_in, start, visitor, words
 
@@ -44,15 +44,24 @@ def test_a_placeholder_asks_slurm_for_a_whole_node_that_kubernetes_has(acme, uns
     Overlay.objects.update(nodes=["hq-h100-2"])
     (loan,) = borrow(acme, time="2:00:00")
     launch = launch_of(loan.workload.attempts.get(), loan.cluster)
-    assert {"--exclusive", "--gpus=8", "--nodes=1"} <= set(launch.options)
+    assert {"--exclusive", "--gpus-per-node=8", "--nodes=1"} <= set(launch.options), launch.options
     assert (launch.exclude, launch.minutes, launch.requeue) == (("hq-h100-1",), 120, False)
     assert launch.tag == f"moorage:{loan}:1:loan"
 
 
-def test_loans_count_against_the_tiers_limit_as_other_work_does(world, acme, unscoped):
-    small = world.customer("small", burst=8)
-    first, second = borrow(small, count=2, tier="flexible")
-    assert sorted(loan.workload.attempts.count() for loan in (first, second)) == [0, 1]
+def test_a_whole_node_has_to_fit_the_tiers_limit(world, acme):
+    with pytest.raises(Refused, match="can never run on the flexible tier"):
+        borrow(world.customer("small", burst=4), tier="flexible")
+
+
+def test_a_guaranteed_loan_goes_to_the_cluster_that_holds_the_guarantee(world, acme, unscoped):
+    sure = world.customer("sure", reserved={"h100": 8})
+    campus = Cluster.objects.get(name="campus")
+    Overlay.objects.create(cluster=campus, nodes=["campus-h100-1"], seen_at=timezone.now())
+    home = Commitment.objects.get().cluster
+    Node.objects.filter(cluster=home).update(busy=[0])
+    assert borrow(sure, tier="reclaimable")[0].cluster != home
+    assert borrow(sure, tier="guaranteed")[0].cluster == home
 
 
 def test_a_loan_can_use_a_reservation(acme, unscoped):
@@ -141,7 +150,7 @@ def test_the_portal_borrows_lists_and_returns(acme):
     with scopes_disabled():
         loan = lend(Loan.objects.get(workload__minutes=120))
     page = words(browser.get("/kubernetes/"))
-    assert all(text in page for text in ("hq-h100-1", "Lent", "mg-acme-main", "Borrow nodes"))
+    assert all(text in page for text in ("hq-h100-1", "Lent", "mg-acme-main", "Borrow nodes", "Hours"))
     assert "Borrow nodes" not in words(signed_in(acme.viewer).get("/kubernetes/"))
     assert "Returning" in words(browser.post(f"/kubernetes/loans/{loan}/return/", follow=True))
     Overlay.objects.all().delete()

@@ -294,6 +294,7 @@ def test_an_overlay_says_what_is_wrong_and_goes_with_its_line_in_the_access_file
     assert "is the overlay of hq" in Overlay.objects.get(cluster__name="campus").problem
 
     loan = site.hold(acme, ONE)
+    (waiting,) = borrow_nodes(acme.member, acme.project, node=TWO, tier="reclaimable")
     dead = kubernetes.kubeconfig.read_text().replace(str(kubernetes.port), str(stack.free_ports()))
     (tmp_path / "dead").write_text(dead)
     site.name_kubeconfig("dead")
@@ -301,7 +302,7 @@ def test_an_overlay_says_what_is_wrong_and_goes_with_its_line_in_the_access_file
     assert site.fresh(loan).state == "lent"
     site.name_kubeconfig("")
     assert site.tend() is None
-    assert site.fresh(loan).workload.cancelled_by
+    assert (site.fresh(loan).state, site.fresh(waiting).state) == ("lent", "returned")
 
 
 def test_nothing_is_written_for_a_cluster_that_is_only_observed(site):
