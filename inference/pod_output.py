@@ -17,7 +17,7 @@ def _piece(data: bytes, offset: int, limit: int) -> LogPiece:
 
 
 def read_pod_output(workload: Workload, offset: int, limit: int) -> output.Output | None:
-    replica = Replica.objects.filter(workload=workload).exclude(pod="").first() if workload.kept else None
+    replica = Replica.objects.filter(workload=workload).exclude(pod="").first() if workload.in_pod else None
     if replica is None or workload.cluster is None:
         return None
     if replica.ended_at or replica.last_output:

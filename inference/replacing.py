@@ -164,8 +164,7 @@ def _follow(move: Move, new: Replica) -> None:
 
 class Replace:
     def takes(self, workload: Workload) -> bool:
-        # One that has no tier is a pod, on a node that a loan holds.
-        return workload.kept and workload.kind in KINDS and bool(workload.tier)
+        return workload.kept and workload.kind in KINDS and not workload.in_pod
 
     def begin(self, source: Attempt, wish: Wish) -> Move:
         old = _replica_of(source)

@@ -160,6 +160,11 @@ class Workload(models.Model):
         return self.state in self.FINISHED
 
     @property
+    def in_pod(self) -> bool:
+        """A replica on Kubernetes has no tier and no attempt, since a loan holds its node."""
+        return self.kept and not self.tier
+
+    @property
     def counted_tier(self) -> Tier:
         """A job that was sent straight to Slurm may be on none of the tiers, and counts as the weakest."""
         return Tier(self.tier or Tier.RECLAIMABLE)

@@ -33,7 +33,7 @@ class EndpointForm(Form):
     runtime = choice_field(
         _("Runtime"),
         Endpoint.Runtime.choices,
-        _("Kubernetes runs it on the nodes that are lent to the project, and needs an image."),
+        _("Kubernetes needs an image and a lent node. The project's members can read all that a pod has."),
     )
     image = line_field(
         _("Container image"),
