@@ -116,7 +116,9 @@ def test_bare_hosts_become_a_cluster_that_runs_a_job_on_both(site):
     )
     site.head.run("install -d -o alice /shared/alice")
     assert site.job(2) == ["n1 alice 0,1", "n2 alice 0,1"]
-    assert site.head.run("sacct -nPX -u alice -o State,NodeList") == "COMPLETED|n[1-2]\n"
+    until(
+        lambda: site.head.run("sacct -nPX -u alice -o State,NodeList") == "COMPLETED|n[1-2]\n", "its record"
+    )
 
 
 def test_moorage_may_run_its_wrapper_as_users_and_nothing_else(site):
