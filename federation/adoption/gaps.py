@@ -104,7 +104,7 @@ def _policy(setup: Setup, access: Access, config: Mapping[str, str]) -> Iterator
         why = f"{setup.user} will write {path}. Every host that reads slurm.conf needs the file."
         yield Gap("Partitions", True, why, SHELL, tuple(made))
     if not setup.included:
-        why = "Unless the file is included, slurmctld forgets Moorage's partitions and their jobs when it restarts."
+        why = "Unless the file is included, a restart of slurmctld loses Moorage's partitions and jobs."
         unread = f" slurm.conf can't be read on {setup.host}, so it may have the line already."
         yield Gap("Partitions", True, why + unread * (setup.included is None), CONF, (f"Include {path}",))
     controller = config.get("SlurmctldHost[0]", "localhost").split("(")[0].split(".")[0]

@@ -1,7 +1,6 @@
 """Bringing in a cluster that a site already runs. Every command that this sends it only reads."""
 
 import json
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -22,9 +21,10 @@ from federation.slurm import hostlist
 from federation.slurm.access import ADDRESS, Access
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
+from portal.cli.adopted_files import keep_key, settle_name
 from portal.cli.client import Client, FileBytes, given
 from portal.cli.history import IMPORT_SECONDS
-from portal.cli.joining import hand_over, secrets_option, wait_until_online, write_access
+from portal.cli.joining import secrets_option, wait_until_online, write_access
 from portal.cli.output import json_option, plain, print_fields, print_json, print_notes
 from portal.cli.plans import print_gaps
 
@@ -39,44 +39,6 @@ def _absolute(_ctx: click.Context, _option: click.Parameter, path: str | None) -
     return path and posixpath.normpath(path)
 
 
-def _read_access(path: Path) -> Json | None:
-    try:
-        Access.from_json(text := path.read_text())
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError):
-        return {}
-    return json.loads(text)
-
-
-def _leads_to(name: str, values: Json) -> tuple[object, ...]:
-    return values.get("ssh_host_key", "").split()[:2], values.get("cluster_name") or name
-
-
-def _settle_name(
-    folder: Path, members: dict[str, Json], values: Json, wanted: str | None
-) -> tuple[str, Json]:
-    """Its name in Moorage, and its access file if it was adopted before."""
-    here, files = _leads_to("", values), {name: _read_access(folder / f"{name}.json") for name in members}
-    for name, theirs in files.items():
-        if theirs and _leads_to(name, theirs) == here:
-            if wanted not in (None, name):
-                raise click.ClickException(f"That cluster has joined already, as {name}.")
-            return name, theirs
-    name = wanted or slug_for(values["cluster_name"])
-    earlier = _read_access(path := folder / f"{name}.json")
-    if name in members:
-        raise click.ClickException(
-            f"The name {name} is taken by a cluster that is reached in another way. Give this one another "
-            "with --name, unless it is that same cluster."
-        )
-    if earlier is not None and _leads_to(name, earlier) != here:
-        raise click.ClickException(
-            f"{path} leads somewhere else. Delete it, or choose another name with --name."
-        )
-    return name, earlier or {}
-
-
 def _known(client: Client, name: str) -> Known:
     projects = defaultdict(list)
     for row in client.all("projects/"):
@@ -88,16 +50,6 @@ def _known(client: Client, name: str) -> Known:
         projects=projects,
         assigned={row["name"]: row["tenant"] for row in accounts},
     )
-
-
-def _keep_key(folder: Path, name: str, source: Path) -> str:
-    """A copy, because the site workers' account may not be able to read the operator's."""
-    draft, path = folder / f".{name}.key", folder / f"{name}.key"
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(source.read_bytes())
-    hand_over(draft.replace(path), folder)
-    return str(path)
 
 
 def _save(proposal: Proposal, path: Path, notes: list[str]) -> str | None:
@@ -245,9 +197,10 @@ def _adopt(host: str, user: str, *, secrets_dir: Path, ssh_key: Path, **options:
     values |= given(
         {key: options[key] for key in ("slurm_conf", "path", "partitions_file", "work_root", "wrapper")}
     )
-    config = first_config(Access(**{"partitions_file": "", "work_root": ""} | values))
+    unsettled: Json = {"partitions_file": "", "work_root": ""}
+    config = first_config(Access(**unsettled | values))
     values["cluster_name"] = config["ClusterName"]
-    name, earlier = _settle_name(secrets_dir, members, values, options["name"])
+    name, earlier = settle_name(secrets_dir, members, values, options["name"])
     beside = posixpath.dirname(config.get("SLURM_CONF") or "/etc/slurm/slurm.conf")
     values = (
         {"partitions_file": f"{beside}/moorage/partitions.conf", "work_root": WORK_ROOT} | earlier | values
@@ -276,7 +229,7 @@ def _adopt(host: str, user: str, *, secrets_dir: Path, ssh_key: Path, **options:
         return done
 
     done["site_file"] = _save(proposal, options["out"] or Path(f"{name}.yaml"), notes)
-    write_access(secrets_dir, name, values | {"ssh_key": _keep_key(secrets_dir, name, ssh_key)})
+    write_access(secrets_dir, name, values | {"ssh_key": keep_key(secrets_dir, name, ssh_key)})
     client.post("site/", site)
     try:
         # Its nodes come first, since they tell the GPU models of jobs that named none.
