@@ -45,6 +45,8 @@ def job_state(flags: tuple[str, ...]) -> JobState:
 
 def node_state(flags: Iterable[str]) -> NodeState:
     found = {flag.upper() for flag in flags}
+    if "POWERING_UP" in found:  # a cloud machine is silent while it starts for its job
+        found.discard("NOT_RESPONDING")
     if not found or found & _NODE_DOWN:
         return NodeState.DOWN
     return NodeState.DRAINING if found & _NODE_DRAINING else NodeState.UP

@@ -1,5 +1,6 @@
 """The installers' answer files, before each one's own checker, and the discs that carry them."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -26,6 +27,18 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh
 DISK = "/dev/disk/by-path/pci-0000:00:17.0-ata-1"
 FIXED = {"subnet": IPv4Network("192.0.2.0/24"), "gateway": IPv4Address("192.0.2.1")}
 FIXED |= {"dns": (IPv4Address("192.0.2.2"),), "mirror": "http://packages.example/os"}
+# One process for every check, because it takes seconds to load.
+CHECKER = """
+import json, sys, yaml
+from cloudinit.config import schema
+whole = schema.get_schema()
+for line in sys.stdin:
+    try:
+        schema.validate_cloudconfig_schema(yaml.safe_load(json.loads(line)), whole, strict=True)
+        print(json.dumps(""))
+    except schema.SchemaValidationError as error:
+        print(json.dumps(str(error)))
+"""
 both_ways = pytest.mark.parametrize("fixed", [False, True], ids=["dhcp as root", "fixed address with sudo"])
 pytestmark = pytest.mark.xdist_group("answers")
 
@@ -54,20 +67,16 @@ def cloud_init(tmp_path_factory):
     for package in folder.glob("*.deb"):
         subprocess.run(["dpkg", "-x", package, folder], check=True)
 
-    def check(text):
-        program = (
-            "import sys, yaml; from cloudinit.config import schema; "
-            "schema.validate_cloudconfig_schema(yaml.safe_load(sys.stdin), schema.get_schema(), strict=True)"
-        )
-        env = os.environ | {"PYTHONPATH": str(folder / "usr/lib/python3/dist-packages")}
-        env.pop("PYTHONDONTWRITEBYTECODE", None)  # each check imports all of its modules
-        done = subprocess.run(
-            [sys.executable, "-c", program], input=text, env=env, capture_output=True, text=True
-        )
-        return done.stderr if done.returncode else ""
+    env = os.environ | {"PYTHONPATH": str(folder / "usr/lib/python3/dist-packages")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-u", "-c", CHECKER], env=env, **pipes) as checker:
 
-    assert "ssh_pwauth" in check("ssh_pwauth: [1]")
-    return check
+        def check(text):
+            print(json.dumps(text), file=checker.stdin, flush=True)
+            return json.loads(checker.stdout.readline())
+
+        assert "ssh_pwauth" in check("ssh_pwauth: [1]")
+        yield check
 
 
 @both_ways

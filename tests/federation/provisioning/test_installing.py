@@ -64,7 +64,7 @@ class Site(ExitStack):
         self.machines.append(machine := self.enter_context(Machine(bmc, self.folder)))
         return machine
 
-    def install(self, *words, fails=False, image=True, password=bmcs.PASSWORD):
+    def install(self, *words, fails=False, image=True, password=bmcs.PASSWORD, typed=None):
         rows = [
             f"x,n{n},127.0.0.1,{m.port},{m.bmc.url},/dev/sda,1,1000\n" for n, m in enumerate(self.machines, 1)
         ]
@@ -81,7 +81,7 @@ class Site(ExitStack):
         ]
         words += ["--bmc-insecure", "--json", "--media-port", "0", *(["--image", self.image] * image)]
         runner = CliRunner(env={"BMC_USER": bmcs.USER, "BMC_PASSWORD": password})
-        done = runner.invoke(main, ["cluster", "install", *map(str, words)], catch_exceptions=False)
+        done = runner.invoke(main, ["cluster", "install", *map(str, words)], typed, catch_exceptions=False)
         assert bool(done.exit_code) == fails, done.output
         self.said = done.stderr
         return done.stderr if fails else [row["host_key"] for row in json.loads(done.stdout)]
@@ -144,6 +144,15 @@ def test_nothing_is_asked_of_any_bmc_without_consent_for_every_host(site):
     assert site.install("--wipe", "n[1-2]", "--plan") == [None, None]
     assert "n2: Its disk /dev/sda is to be wiped, and installed by autoinstall." in site.said
     assert [machine.bmc.requests for machine in machines] == [[], []]
+
+
+def test_a_terminal_gives_consent_by_typing_the_clusters_name(site, monkeypatch):
+    machine = site.add()
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda stream: True, raising=False)
+    assert "That is not its name." in site.install(typed="yes\n", fails=True)
+    assert machine.bmc.requests == []
+    site.install(typed="x\n")
+    assert machine.installs == 1
 
 
 def test_a_host_that_runs_a_system_is_left_alone_even_with_consent(site):

@@ -17,8 +17,12 @@ from federation import provisioning
 from federation.provisioning import rendering
 from federation.provisioning.reading import read_inventory
 from federation.slurm import hostlist
+from federation.slurm.access import Access
+from federation.slurm.driver import Slurm
 from federation.slurm.read.config import read_config
 from federation.slurm.read.topology import read_topology
+from federation.slurm.records import NodeState
+from federation.slurm.shell import LocalShell
 from federation.slurm.survey import missing_settings
 from portal.cli.main import main
 from portal.sandbox import programs, slurm_conf
@@ -166,7 +170,9 @@ PROVIDER = """#!/bin/sh
 cd "$(dirname "$0")"
 echo "$1 $2" >>calls
 case "$1 $2" in
-"start i-1") LD_PRELOAD={library} NSS_WRAPPER_HOSTNAME=localhost {slurmd} -b -N "$3" >slurmd.out 2>&1 ;;
+"start i-1")
+    timeout 100 sh -c 'until [ -e booted ]; do sleep 0.1; done' || exit
+    LD_PRELOAD={library} NSS_WRAPPER_HOSTNAME=localhost {slurmd} -b -N "$3" >slurmd.out 2>&1 ;;
 "start i-2") echo "Out of capacity"; exit 1 ;;
 "stop i-1") kill "$(cat SlurmdPidFile)" ;;
 esac
@@ -190,12 +196,26 @@ def test_slurm_starts_a_cloud_machine_for_a_job_and_stops_it_afterwards(accounti
                 def node(name):
                     return run("scontrol", "--oneliner", "show", "node", name)
 
+                def as_moorage_sees_it():
+                    access = Access(
+                        partitions_file="/none",
+                        work_root="/none",
+                        slurm_conf=f"{folder}/slurm.conf",
+                        path=programs.search_path(),
+                    )
+                    nodes = Slurm("burst", access, LocalShell(access), timeout=60).nodes()
+                    return {node.name: node.state for node in nodes}
+
                 if user != "root":
                     run("sacctmgr", "-i", "add", "user", user, "account=root")
                 assert "POWERED_DOWN" in node("far1")
+                assert as_moorage_sees_it() == {"far1": NodeState.UP, "far2": NodeState.UP}
                 run("sbatch", "--gpus=t4:1", "-o", "out", "--wrap", "echo $SLURMD_NODENAME $SLURM_JOB_GPUS")
                 run("sbatch", "--nodelist=far2", "--wrap", "true")
                 until(lambda: "It didn't start: Out of capacity" in node("far2"), "the refusal", explain=log)
+                until(lambda: "start i-1" in calls.read_text(), "the machine's start", explain=log)
+                assert as_moorage_sees_it()["far1"] == NodeState.UP
+                (folder / "booted").touch()
                 until(lambda: "stop i-1" in calls.read_text(), "the machine's stop", explain=log)
                 assert (folder / "out").read_text() == "far1 0\n"
                 assert calls.read_text().count("start i-1") == 1
