@@ -103,6 +103,9 @@ def end_pod(replica: Replica, cause: str, reason: str, exit_code: int | None = N
         states.announce([workload])
 
 
-def cluster_is_gone(replica: Replica) -> bool:
+def overlay_is_gone(replica: Replica) -> bool:
+    """Then no site worker will ever say what became of its pod."""
     cluster = replica.workload.cluster
-    return cluster is None or cluster.membership == Cluster.Membership.REMOVED
+    return (
+        cluster is None or cluster.membership == Cluster.Membership.REMOVED or not hasattr(cluster, "overlay")
+    )

@@ -32,7 +32,7 @@ def _awaits_last_look(replica: Replica, now: datetime) -> bool:
     if replica.on_kubernetes:
         # A stateful service's next replica must not start while this one's pod may still be running.
         patient = replica.endpoint.stateful or now - workload.ended_at <= LAST_LOOK
-        return patient and not pods.cluster_is_gone(replica)
+        return patient and not pods.overlay_is_gone(replica)
     if replica.state == Replica.State.DRAINING or replica.ready_at or now - workload.ended_at > LAST_LOOK:
         return False
     ran = workload.attempts.exclude(directory="").exclude(started_at=None)
@@ -59,8 +59,8 @@ def _carry_out(decision: Decision, serving: Serving) -> None:
 
 def _scale() -> None:
     for replica in live_replicas():
-        if replica.on_kubernetes and pods.cluster_is_gone(replica):
-            pods.end_pod(replica, Cause.CLUSTER_REMOVED, f"{replica.workload.cluster} was removed.")
+        if replica.on_kubernetes and pods.overlay_is_gone(replica):
+            pods.end_pod(replica, Cause.CLUSTER_REMOVED, "Its cluster's Kubernetes was removed.")
         if replica.workload.finished and not _awaits_last_look(replica, timezone.now()):
             replicas.end_replica(replica)
     tend_moves()

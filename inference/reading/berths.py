@@ -91,6 +91,20 @@ class Berths:
         return {(cluster, node): project for cluster, node, project in rows}
 
     @cached_property
+    def _with_slurm(self) -> set[tuple[int, str]]:
+        return {
+            (cluster.pk, names.node(node.name))
+            for pool in self.fleet.pools
+            for cluster in [self.fleet.clusters[pool.place.cluster]]
+            for node in pool.nodes
+            if cluster.name in self.fleet.overlaid and (cluster.pk, node.name) not in self._lent
+        }
+
+    def is_taken_back(self, cluster: Cluster, node: str) -> bool:
+        """Known a moment before its pods are evicted, and also while the API server is away."""
+        return (cluster.pk, node) in self._with_slurm
+
+    @cached_property
     def _held(self) -> Counter[str]:
         rows = Replica.objects.filter(ended_at=None).exclude(node="")
         held: Counter[str] = Counter()

@@ -55,6 +55,7 @@ def _traffic(now: float) -> tuple[counters.Traffic, float]:
 
 def live_replicas() -> list[Replica]:
     live = Replica.objects.filter(ended_at=None).select_related("workload__project", "endpoint")
+    live = live.select_related("workload__cluster__overlay")
     return list(live.defer("workload__submission").order_by("created_at"))
 
 
@@ -140,6 +141,8 @@ class Serving:
             return attempt.evicted or "It was preempted."
         if (cluster := self._cluster_of(replica, attempt)) and cluster.given_up_at:
             return f"{cluster} was lost."
+        if cluster and replica.node and self.berths.is_taken_back(cluster, replica.node):
+            return "The loan of its node is over."
         if replica.phase == status.DRAINING:
             return EVICTED if replica.on_kubernetes else WARNED
         if replica.state != Replica.State.DRAINING and replica.workload.cancelled_by:

@@ -202,6 +202,20 @@ def test_a_lost_clusters_replica_is_replaced_but_a_stateful_one_waits_for_its_re
     assert scaled(notes) == [("kubernetes", "pending")]
 
 
+def test_a_replica_leaves_the_routes_with_its_loan_and_ends_with_its_overlay(acme):
+    loan, agent = lend_on_rows(acme.project, "hq", "hq-h100-1"), service(acme)
+    scale()
+    run_on(live(agent)[0], "hq-h100-1")
+    assert scaled(agent) == [("kubernetes", "ready")]
+    Workload.objects.filter(pk=loan.pk).update(cancelled_by="staff")
+    assert (scaled(agent), live(agent)[0].reason) == (
+        [("kubernetes", "draining")],
+        "The loan of its node is over.",
+    )
+    Overlay.objects.all().delete()
+    assert (scaled(agent), agent.state) == ([], "failing")
+
+
 def test_a_pods_account_names_no_other_tenant_and_tells_memory_from_a_crash():
     about = {"metadata": {"name": "pod"}, "spec": {}}
     message = (
