@@ -129,7 +129,8 @@ class Kubernetes:
 
     def list(self, kind: str, namespace: str = "", *, labels: str = "", fields: str = "") -> Objects:
         """Without a namespace, from all of them. The selectors are written as for kubectl."""
-        items, query = [], {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE}
+        items: Objects = []
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE}
         while True:
             page = self.call("GET", path_of(kind, "", namespace), None, "application/json", **query)
             items += page.get("items") or ()

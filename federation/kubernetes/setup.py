@@ -2,7 +2,7 @@
 
 import base64
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from federation.kubernetes import names
 from federation.kubernetes.client import Kubernetes, Object, manifest
@@ -64,7 +64,7 @@ SERVICE_RULES = [
 ]
 
 
-def _rules(verbs: Sequence[str], *tables: dict[str, tuple[str, ...]]) -> list[Object]:
+def _rules(verbs: Sequence[str], *tables: Mapping[str, Sequence[str]]) -> list[Object]:
     return [
         {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
         for table in tables

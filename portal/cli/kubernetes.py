@@ -59,7 +59,7 @@ def kubernetes() -> None:
 def borrow(wait: bool, as_json: bool, **options: Any) -> None:
     """Borrow nodes for a project's pods. Each is billed as a workload until it is returned."""
     client = Client()
-    loans = client.post("loans/", given(options))
+    loans = client.post("loans/", given(options))["results"]
     loans = [_after(client, loan, "waiting") for loan in loans] if wait else loans
     show_rows(loans, LOAN, as_json)
     if wait and (missed := [loan for loan in loans if loan["state"] != "lent"]):

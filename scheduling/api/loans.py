@@ -39,6 +39,10 @@ class LoanSerializer(serializers.ModelSerializer[Loan]):
         ]
 
 
+class NewLoansSerializer(serializers.Serializer[Any]):
+    results = LoanSerializer(many=True)
+
+
 class LoanInput(Input):
     project = serializers.CharField()
     count = serializers.IntegerField(default=1, help_text="Of nodes. Each is a loan of its own.")
@@ -79,21 +83,23 @@ class Loans(Door, ReadOnlyModelViewSet[Loan]):
         tenant="workload__project__tenant__slug", project="workload__project__slug", cluster="cluster__name"
     )
     serializer_class = LoanSerializer
+    lookup_url_kwarg = "id"
+    lookup_value_regex = "[a-z0-9]+"
     ordering = ["-created_at", "pk"]
 
     def get_queryset(self) -> QuerySet[Loan]:
         return loans.visible_loans(self.actor).annotate(created_at=F("workload__created_at"))
 
-    @extend_schema(request=LoanInput, responses={201: LoanSerializer(many=True)}, filters=False)
+    @extend_schema(request=LoanInput, responses={201: NewLoansSerializer})
     def create(self, request: Request) -> Response:
         """Borrow whole nodes for a project's pods. They are placed, limited and metered as workloads."""
         fields = self.body(LoanInput)
         made = loans.borrow_nodes(self.actor, self.actor.project(fields.pop("project")), **fields)
-        return Response(LoanSerializer(made, many=True).data, status=201)
+        return Response(NewLoansSerializer({"results": made}).data, status=201)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"], url_path="return", url_name="return")
-    def give_back(self, request: Request, pk: str) -> Response:
+    def give_back(self, request: Request, **_: str) -> Response:
         """The node is cordoned, its pods are evicted, and then Slurm has it again."""
         loans.take_back(self.actor, self.get_object())
         return self.retrieve(request)

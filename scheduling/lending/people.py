@@ -29,7 +29,8 @@ def projects_on(cluster: Cluster) -> list[Project]:
 def people_of(projects: Sequence[Project]) -> dict[Project, People]:
     """A tenant's owners see all of its projects. Where no new work may start, members only see too."""
     now, tenants = timezone.now(), {project.tenant for project in projects}
-    standing, roles = standings(tenants, now), defaultdict(list)
+    standing = standings(tenants, now)
+    roles: dict[tuple[int, int | None], list[tuple[str, str]]] = defaultdict(list)
     active = Membership.objects.filter(tenant__in=tenants, user__is_active=True)
     for tenant_id, project_id, user_id, role in active.values_list("tenant", "project", "user", "role"):
         if project_id or role == Role.OWNER:

@@ -60,6 +60,7 @@ from tests.support.rows import lose
 from tests.support.victims.exports import add_failing_schedule
 from tests.support.victims.health import add_incident
 from tests.support.victims.levels import add_level_with_events
+from tests.support.victims.loans import add_loan
 from tests.support.victims.machines import add_racked_machine
 from tests.support.victims.power import add_power
 from tests.support.victims.readings import add_idle_spell
@@ -117,6 +118,7 @@ def grow(world, number):
         grow_self_service(world, customer, cluster, volume, workload)
         grow_invoices(world, customer)
         add_idle_spell(workload, MARKUP)
+        add_loan(workload, cluster, MARKUP)
         add_power(world.staff, cluster, MARKUP)
         ended = {"phase": "failed", "ended_at": now, "reason": MARKUP, "why": MARKUP, "asked_by": MARKUP}
         source = workload.attempts.get()

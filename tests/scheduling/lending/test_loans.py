@@ -107,7 +107,7 @@ def test_regions_and_a_failing_overlay_stop_loans_and_only_staff_read_the_fault(
 def test_members_borrow_and_only_its_owner_or_an_admin_returns_a_loan(world, acme):
     body = {"project": "main", "gpu_model": "h100"}
     assert world.api(acme.viewer).post("/api/v1/loans/", body).status_code == 403
-    (made,) = world.api(acme.admin).post("/api/v1/loans/", body).data
+    (made,) = world.api(acme.admin).post("/api/v1/loans/", body).data["results"]
     assert (made["state"], made["namespace"], made["gpus"]) == ("waiting", "mg-acme-main", 8)
     path = f"/api/v1/loans/{made['id']}/return/"
     assert world.api(acme.member).post(path).status_code == 403

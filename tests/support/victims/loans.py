@@ -11,12 +11,17 @@ STAFF_OBJECTS = ()
 FIELDS = {"count": 1, "hours": 1}
 
 
-def furnish(scene):
+def add_loan(workload, cluster, text):
     """Its overlay is failing, so that no request waits for a site worker."""
-    cluster, victim = scene.link.one, scene.victim
     Overlay.objects.create(
-        cluster=cluster, seen_at=timezone.now(), problem="A confidential fault", remarks=["mg-victim-coveted"]
+        cluster=cluster, seen_at=timezone.now(), problem=text, remarks=[text], nodes=[text]
     )
+    return Loan.objects.create(workload=workload, cluster=cluster, node=text, open=True, trouble=text)
+
+
+def furnish(scene):
+    cluster, victim = scene.link.one, scene.victim
     KubeconfigOrder.objects.create(cluster=cluster, tenant=victim.tenant, user=victim.owner.user, hours=1)
-    loan = Loan.objects.create(workload=scene.workload, cluster=cluster, node="hq-h100-1", open=True)
+    loan = add_loan(scene.workload, cluster, "confidential")
+    Overlay.objects.update(nodes=[])  # the names of nodes are no secret
     return {"loans": loan.pk}
