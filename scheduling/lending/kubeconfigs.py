@@ -18,7 +18,7 @@ from scheduling.lending.loans import overlays_for
 from scheduling.lending.people import people_of, projects_on
 from tenants.access import Actor
 from tenants.actions import audit
-from tenants.errors import Forbidden, Refused, Unavailable
+from tenants.errors import Conflict, Forbidden, Refused, Unavailable
 from tenants.sealing import seal, unseal
 
 USUAL_HOURS, MOST_HOURS = 12, 168
@@ -41,7 +41,7 @@ def _overlay(actor: Actor, cluster: str) -> Overlay:
     if cluster not in usable:
         raise Refused(f"Name a cluster that has Kubernetes: {', '.join(usable)}.", "cluster")
     if not usable[cluster].working:
-        raise Unavailable(f"{usable[cluster]} is not working, so no kubeconfig can be made just now.")
+        raise Conflict(f"{usable[cluster]} is not working, so no kubeconfig can be made just now.")
     return usable[cluster]
 
 

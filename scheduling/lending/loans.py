@@ -17,7 +17,7 @@ from scheduling.models import Loan, Workload
 from scheduling.submission import Submission
 from tenants.access import Actor
 from tenants.actions import audit
-from tenants.errors import Conflict, NotFound, Refused, Unavailable
+from tenants.errors import Conflict, NotFound, Refused
 from tenants.models import Project
 
 MOST_AT_ONCE = 256
@@ -66,12 +66,12 @@ def _candidates(project: Project, cluster: str, gpu_model: str, node: str) -> li
             raise Refused("No cluster that the project may use has a Kubernetes overlay.")
         raise Refused(f"{cluster[:40]!r} lends no nodes to the project. These do: {others}.", "cluster")
     if not any(overlay.working for overlay in named):
-        raise Unavailable(f"{named[0]} is not working, so no node can be lent just now.")
+        raise Conflict(f"{named[0]} is not working, so no node can be lent just now.")
     nodes = lendable_nodes(named)
     if node and not (nodes := [each for each in nodes if each.name == node]):
         raise Refused(f"{node[:80]!r} is not a node that is ready in both Slurm and Kubernetes.", "node")
     if not nodes:
-        raise Unavailable("No node is ready in both Slurm and Kubernetes, so none can be lent just now.")
+        raise Conflict("No node is ready in both Slurm and Kubernetes, so none can be lent just now.")
     models = sorted({each.gpu_model or "none" for each in nodes})
     if (gpu_model := gpu_model.lower()) and gpu_model not in models:
         raise Refused(f"No node with {gpu_model[:60]!r} can be lent. Use: {', '.join(models)}.", "gpu_model")

@@ -96,8 +96,8 @@ def test_what_cannot_be_lent_is_refused_with_what_can(world, acme, asked, words)
 def test_regions_and_a_failing_overlay_stop_loans_and_only_staff_read_the_fault(world, acme):
     api, body = world.api(acme.member), {"project": "main", "gpu_model": "h100"}
     Overlay.objects.update(problem="10.0.0.1 gave no answer")
-    assert api.post("/api/v1/loans/", body).status_code == 503
-    assert api.post("/api/v1/kubeconfigs/", {}).status_code == 503
+    assert api.post("/api/v1/loans/", body).status_code == 409
+    assert api.post("/api/v1/kubeconfigs/", {}).status_code == 409
     assert api.get("/api/v1/overlays/").data[0]["problem"] == ""
     assert "10.0.0.1" in world.api(world.staff).get("/api/v1/overlays/").data[0]["problem"]
     Tenant.objects.update(regions=["eu"])

@@ -24,4 +24,5 @@ def furnish(scene):
     KubeconfigOrder.objects.create(cluster=cluster, tenant=victim.tenant, user=victim.owner.user, hours=1)
     loan = add_loan(scene.workload, cluster, "confidential")
     Overlay.objects.update(nodes=[])  # the names of nodes are no secret
+    Overlay.objects.create(cluster=scene.link.other, seen_at=timezone.now(), nodes=["campus-h100-1"])
     return {"loans": loan.pk}
