@@ -1,4 +1,4 @@
-"""Asking for nodes, and giving them back. A loan is placed, limited, preempted and metered as its workload."""
+"""Asking for nodes and giving them back. A loan is placed, limited, preempted and metered as its workload."""
 
 from collections import defaultdict
 from collections.abc import Sequence

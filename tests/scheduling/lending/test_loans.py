@@ -178,8 +178,9 @@ def test_the_command(command_of, acme, tmp_path, monkeypatch):
     issued = kubeconfigs.Issued("hq", "kind: Config\n", timezone.now())
     monkeypatch.setattr(kubeconfigs, "request_kubeconfig", lambda *_, **__: issued)
     assert run("kubernetes config") == issued.kubeconfig
+    path = tmp_path / "config"
     for _ in range(2):
-        assert "export KUBECONFIG=" in run("kubernetes config -o", path := tmp_path / "config")
+        assert "export KUBECONFIG=" in run("kubernetes config -o", path)
     assert (path.stat().st_mode & 0o777, path.read_text().endswith(issued.kubeconfig)) == (0o600, True)
     path.write_text("somebody's other clusters")
     assert "Name another file" in run("kubernetes config -o", path, fails=True)
