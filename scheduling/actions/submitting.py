@@ -134,6 +134,8 @@ def resubmit_workload(actor: Actor, workload: Workload, idempotency_key: str = "
     """A new workload from the same request."""
     if workload.origin == Workload.Origin.DIRECT:
         raise Refused(f"{workload} was sent straight to Slurm, so Moorage doesn't have its script.")
+    if workload.kind == Workload.Kind.LOAN:
+        raise Refused(f"{workload} is a loan. Ask for another with: moorage kubernetes borrow")
     if workload.kept:
         raise Refused(
             f"Moorage made {workload} for a notebook, a model, a service or an evaluation. "

@@ -9,6 +9,7 @@ from django_scopes import scopes_disabled
 from federation.models import Cluster, KubeconfigOrder, Node, Overlay
 from scheduling import queues
 from scheduling.actions.reserving import book_reservation
+from scheduling.actions.submitting import resubmit_workload
 from scheduling.lending import kubeconfigs, tasks
 from scheduling.lending.loans import borrow_nodes
 from scheduling.models import Commitment, Loan, Workload
@@ -47,6 +48,12 @@ def test_a_placeholder_asks_slurm_for_a_whole_node_that_kubernetes_has(acme, uns
     assert {"--exclusive", "--gpus-per-node=8", "--nodes=1"} <= set(launch.options), launch.options
     assert (launch.exclude, launch.minutes, launch.requeue) == (("hq-h100-1",), 120, False)
     assert launch.tag == f"moorage:{loan}:1:loan"
+
+
+def test_a_loan_is_not_resubmitted_as_a_job_that_would_hold_a_node_for_nothing(acme, unscoped):
+    (loan,) = borrow(acme)
+    with pytest.raises(Refused, match="moorage kubernetes borrow"):
+        resubmit_workload(acme.member, loan.workload)
 
 
 def test_a_whole_node_has_to_fit_the_tiers_limit(world, acme):
