@@ -24,6 +24,7 @@ KINDS = {
     "Job": ("batch/v1", "jobs"),
     "LimitRange": ("v1", "limitranges"),
     "Namespace": ("v1", "namespaces"),
+    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
     "Node": ("v1", "nodes"),
     "Pod": ("v1", "pods"),
     "PodDisruptionBudget": ("policy/v1", "poddisruptionbudgets"),

@@ -20,10 +20,12 @@ import time
 
 SETTINGS = "/etc/moorage/guard.json"
 GRACE_SECONDS = 30
+# A kubelet doesn't shorten a grace period that has begun, so namespaces refuse any that is longer than this.
+LONGEST_GRACE_SECONDS = 120
 DEFAULTS = {
     "authority": "",
     "grace_seconds": GRACE_SECONDS,  # the most that a pod gets between SIGTERM and SIGKILL
-    "patience_seconds": 120,
+    "patience_seconds": LONGEST_GRACE_SECONDS + 30,
     "settle_seconds": 2,  # a scheduler may still bind a pod that it placed just before the cordon
     "state_folder": "/var/lib/moorage/guard",
     "proc": "/proc",

@@ -9,6 +9,7 @@ from datetime import datetime
 from federation.kubernetes import names
 from federation.kubernetes.client import Kubernetes, Object, manifest, path_of
 from federation.kubernetes.errors import Rejected
+from federation.kubernetes.networks import network_policies
 from federation.kubernetes.setup import MEMBER, VIEWER, account_named, role_named
 
 LIMITS = "moorage"
@@ -77,6 +78,7 @@ def _objects(space: Space) -> Iterator[Object]:
         ),
     }
     yield namespace
+    yield from network_policies(space.name, space.tenant, labels)
     limits = [{"type": "Container", "defaultRequest": DEFAULT_REQUEST}]
     yield manifest("LimitRange", LIMITS, space.name, labels, spec={"limits": limits})
     yield manifest("ResourceQuota", LIMITS, space.name, labels, spec={"hard": _hard(space)})
@@ -123,7 +125,7 @@ def write_spaces(kube: Kubernetes, spaces: Sequence[Space]) -> tuple[bool, list[
     """
     ours = f"{names.MANAGED_BY}=moorage,{names.PROJECT}"
     found = {_key("Namespace", each): each for each in kube.list("Namespace")}
-    for kind in ("LimitRange", "ResourceQuota", "RoleBinding"):
+    for kind in ("LimitRange", "NetworkPolicy", "ResourceQuota", "RoleBinding"):
         found |= {_key(kind, each): each for each in kube.list(kind, labels=ours)}
     labelled = [each["metadata"].get("labels", {}) for key, each in found.items() if key[0] == "Namespace"]
     known = [

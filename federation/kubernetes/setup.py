@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from federation.kubernetes import names
 from federation.kubernetes.client import Kubernetes, Object, manifest
 from federation.kubernetes.errors import Rejected, Unreachable
+from federation.kubernetes.guard import LONGEST_GRACE_SECONDS
 
 MEMBER, VIEWER, GUARD = "moorage-member", "moorage-viewer", "moorage-guard"
 POLICY = "moorage-lent-nodes"
-SERVICES_POLICY = "moorage-services"
+SERVICES_POLICY, DELETIONS_POLICY = "moorage-services", "moorage-deletions"
 PROBE = "probe"
 NO_TENANT = "no_tenant"  # which no slug can be
 OLDEST = (1, 30)  # the first with ValidatingAdmissionPolicy
@@ -40,6 +41,18 @@ SELECTS_OWN = f"""has(object.spec.nodeSelector) && '{names.TENANT}' in object.sp
 HOW_TO_SELECT = f"""'Pods run only on the nodes that are lent to you. Add to the spec: '
   + 'nodeSelector: {{{names.TENANT}: "' + variables.tenant + '"}} and '
   + 'tolerations: [{{key: {names.TENANT}, value: "' + variables.tenant + '"}}]'"""
+# Pod Security's baseline allows nfs, cephfs and the like, which a node mounts with its own rights.
+VOLUMES = (
+    *("configMap", "downwardAPI", "emptyDir", "ephemeral"),
+    *("image", "persistentVolumeClaim", "projected", "secret"),
+)
+MOUNTS_ITS_OWN = f"""request.operation != 'CREATE' || !has(object.spec.volumes)
+  || object.spec.volumes.all(v, {" || ".join(f"has(dyn(v).{kind})" for kind in VOLUMES)})"""
+SHORT_GRACE = f"it.?terminationGracePeriodSeconds.orValue(0) <= {LONGEST_GRACE_SECONDS}"
+ENDS_SOON = f"""request.operation != 'CREATE' || [object.spec].all(it, {SHORT_GRACE})
+  && [object.spec.containers, object.spec.?initContainers.orValue([])].all(some, some.all(c,
+    [c.?livenessProbe, c.?startupProbe].all(it, {SHORT_GRACE})))"""
+TOO_LONG = f"A grace period can be {LONGEST_GRACE_SECONDS} seconds at most, since the node is only lent."
 POD_RULES = [
     {
         "expression": "request.operation != 'CREATE' || !has(object.spec.nodeName)",
@@ -55,6 +68,17 @@ POD_RULES = [
         "|| !object.spec.priorityClassName.startsWith('system-')",
         "message": "The system's priority classes are the operator's.",
     },
+    {
+        "expression": MOUNTS_ITS_OWN,
+        "message": f"A pod can't mount storage directly. Its volumes can be: {', '.join(VOLUMES)}.",
+    },
+    {"expression": ENDS_SOON, "message": TOO_LONG},
+]
+DELETION_RULES = [
+    {
+        "expression": f"request.?options.?gracePeriodSeconds.orValue(0) <= {LONGEST_GRACE_SECONDS}",
+        "message": TOO_LONG,
+    }
 ]
 SERVICE_RULES = [
     {
@@ -80,8 +104,10 @@ def account_named(name: str) -> Object:
     return {"kind": "ServiceAccount", "name": name, "namespace": names.HOME}
 
 
-def _policy(name: str, resource: str, rules: list[Object]) -> list[Object]:
-    matched = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"]}
+def _policy(
+    name: str, resource: str, rules: list[Object], operations: Sequence[str] = ("CREATE", "UPDATE")
+) -> list[Object]:
+    matched = {"apiGroups": [""], "apiVersions": ["v1"], "operations": list(operations)}
     spec = {
         "failurePolicy": "Fail",
         "matchConstraints": {
@@ -116,8 +142,9 @@ def groundwork(cluster: str) -> list[Object]:
         manifest("ServiceAccount", PROBE, names.HOME, names.OURS),
         manifest("ClusterRole", MEMBER, "", names.OURS, rules=members),
         manifest("ClusterRole", VIEWER, "", names.OURS, rules=_rules(READ, OWN, SHOWN)),
-        *_policy(POLICY, "pods", POD_RULES),
         *_policy(SERVICES_POLICY, "services", SERVICE_RULES),
+        *_policy(DELETIONS_POLICY, "pods", DELETION_RULES, ["DELETE"]),
+        *_policy(POLICY, "pods", POD_RULES),  # last, since it is the one that `prepare` waits for
     ]
 
 

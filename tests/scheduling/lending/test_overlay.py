@@ -9,7 +9,7 @@ from django.core.cache import cache
 from django.utils import timezone
 
 from federation.kubernetes import guard, names
-from federation.kubernetes.client import Kubernetes, manifest
+from federation.kubernetes.client import Kubernetes, manifest, path_of
 from federation.kubernetes.errors import Rejected
 from federation.kubernetes.kubeconfig import read_kubeconfig
 from federation.kubernetes.nodes import read_nodes
@@ -170,6 +170,8 @@ def test_a_tenants_pod_reaches_no_node_but_its_own_and_stays_within_what_its_pro
 
     cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
     privileged = [{"name": "main", "image": "x", "securityContext": {"privileged": True}}]
+    probe = {"tcpSocket": {"port": 80}, "terminationGracePeriodSeconds": 121}
+    probed = [{"name": "main", "image": "x", "livenessProbe": probe}]
     for changes, words in [
         ({"nodeName": ONE}, "Remove nodeName"),
         ({"nodeSelector": None}, f'nodeSelector: {{moorage/tenant: "{acme.slug}"}}'),
@@ -180,6 +182,10 @@ def test_a_tenants_pod_reaches_no_node_but_its_own_and_stays_within_what_its_pro
         ({"priorityClassName": "system-node-critical"}, "priority classes"),
         ({"containers": privileged}, "PodSecurity"),
         ({"volumes": [{"name": "etc", "hostPath": {"path": "/etc"}}]}, "PodSecurity"),
+        ({"volumes": [{"name": "all", "nfs": {"server": "head", "path": "/shared"}}]}, "can't mount"),
+        ({"volumes": [{"name": "all", "csi": {"driver": "nfs.csi.k8s.io"}}]}, "can't mount"),
+        ({"terminationGracePeriodSeconds": 121}, "120 seconds at most"),
+        ({"containers": probed}, "120 seconds at most"),
     ]:
         assert words in send(pod_spec(acme.slug, **changes)), changes
     assert "exceeded quota" in send(pod_spec(acme.slug, gpus=9))
@@ -189,11 +195,35 @@ def test_a_tenants_pod_reaches_no_node_but_its_own_and_stays_within_what_its_pro
         service = manifest("Service", "x", acme.namespace, spec=spec | {"ports": [{"port": 80}]})
         assert words in refusal(member.create, service)
 
-    assert send(pod_spec(acme.slug, gpus=8)) == ""
+    helper = {"name": "helper", "image": "x", "restartPolicy": "Always"}
+    helper["livenessProbe"] = {"tcpSocket": {"port": 80}}
+    usual = {"initContainers": [helper], "volumes": [{"name": "scratch", "emptyDir": {}}]}
+    assert send(pod_spec(acme.slug, gpus=8, terminationGracePeriodSeconds=120, **usual)) == ""
     (pod,) = until(lambda: pods_on(kubernetes, TWO), "the scheduler")
     later = {"spec": {"tolerations": [*pod["spec"]["tolerations"], cordon]}}
     assert "can't tolerate" in refusal(member.patch, "Pod", pod["metadata"]["name"], later, acme.namespace)
     assert pods_on(kubernetes, ONE) == []
+    where = ("Pod", pod["metadata"]["name"], acme.namespace)
+    assert "120 seconds at most" in refusal(member.delete, *where, grace=86400)
+    every = ("DELETE", path_of("Pod", "", acme.namespace))
+    assert "120 seconds at most" in refusal(member.call, *every, {"gracePeriodSeconds": 86400})
+    assert member.delete(*where, grace=120)
+    assert refusal(member.call, *every) == ""
+
+
+def test_a_namespace_lets_no_other_tenant_in_and_no_pod_out_to_the_nodes_file_servers(site):
+    acme = site.customer()
+    spec = site.api.get("NetworkPolicy", "moorage", acme.namespace)["spec"]
+    assert (spec["podSelector"], spec["policyTypes"]) == ({}, ["Ingress", "Egress"])
+    ((own, operators),) = [rule["from"] for rule in spec["ingress"]]
+    assert own == {"namespaceSelector": {"matchLabels": {names.TENANT: acme.slug}}}
+    assert operators["namespaceSelector"]["matchExpressions"][0]["operator"] == "DoesNotExist"
+    among_themselves, outward = spec["egress"]
+    assert among_themselves == {"to": [own]}
+    allowed = {port for each in outward["ports"] for port in range(each["port"], each["endPort"] + 1)}
+    assert set(range(1, 65536)) - allowed == {988, 2049}
+    member = site.client_of(acme.member)
+    assert "forbidden" in refusal(member.delete, "NetworkPolicy", "moorage", acme.namespace)
 
 
 def test_pods_that_were_refused_for_want_of_a_node_are_tried_again_once_it_is_lent(site, kubernetes):
