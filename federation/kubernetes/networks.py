@@ -7,7 +7,7 @@ from federation.kubernetes import names
 from federation.kubernetes.client import Object, Objects, manifest
 from federation.kubernetes.runtime_manifests import PORT, REPLICA
 
-# Lustre and NFS believe whatever uid comes from a node's address, and a pod's packets leave with that address.
+# Lustre and NFS believe any uid that comes from a node's address, which a pod's packets leave with.
 TRUSTING_PORTS = (988, 2049)
 LAST_PORT = 65535
 
