@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -81,7 +82,11 @@ class SshShell:
             "ControlPath": _folder() / f"{self._name}.socket",
             "UserKnownHostsFile": known_hosts,
         }
-        login = ["-i", access.ssh_key, "-l", access.ssh_user, "-p", str(access.ssh_port)]
+        # ssh would expand % and ${} in the key's own path.
+        if not (key := _folder() / f"{self._name}.identity").is_symlink():
+            with suppress(FileExistsError):
+                key.symlink_to(Path(access.ssh_key).expanduser().absolute())
+        login = ["-i", str(key), "-l", access.ssh_user, "-p", str(access.ssh_port)]
         return ["ssh", "-F", "/dev/null", "-T", *(f"-o{n}={v}" for n, v in options.items()), *login]
 
     def run(self, argv: Sequence[str], *, stdin: str = "", timeout: float) -> Reply:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -82,3 +83,8 @@ def test_there_is_no_way_to_connect_without_exactly_one_pinned_key(host_key):
         Access.from_json(
             json.dumps(PLACES | {"ssh_host": "h", "ssh_key": os.devnull, "ssh_host_key": host_key})
         )
+
+
+def test_a_keys_path_may_hold_what_ssh_would_expand(run, sshd, tmp_path):
+    key = shutil.copy(sshd.access["ssh_key"], tmp_path / "100% ${HOME} key")
+    assert run("echo", "in", ssh_key=str(key)).output == "in\n"
