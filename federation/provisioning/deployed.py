@@ -4,7 +4,8 @@ It is a file beside the secrets, because nothing in the database may choose wher
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from federation.provisioning.choices import DeployError
@@ -13,6 +14,18 @@ from federation.provisioning.keys import write
 
 FILE = "hosts.json"
 KEPT = ("name", "address", "ssh_port", "host_key", "cloud")
+HELD = {Role.CONTROLLER: "the cluster's jobs and accounting", Role.STORAGE: "the shared files"}
+
+
+def folder_of(secrets_dir: Path, cluster: str) -> Path:
+    return secrets_dir / "deployments" / cluster
+
+
+def hosts_of(inventory: Inventory) -> tuple[Host, ...]:
+    """A cluster of one host has its shared files without serving them. That is storage too."""
+    if len(inventory.hosts) > 1 or any(mount.path == inventory.shared for mount in inventory.mounts):
+        return inventory.hosts
+    return tuple(replace(host, roles=host.roles | {Role.STORAGE}) for host in inventory.hosts)
 
 
 def remember(folder: Path, hosts: Iterable[Host]) -> None:
@@ -30,18 +43,28 @@ def recall(folder: Path) -> list[Host]:
         raise DeployError(f"{folder / FILE} can't be read: {error}") from None
 
 
-def check_succession(before: Iterable[Host], inventory: Inventory) -> None:
+def _holders(before: Sequence[Host]) -> list[tuple[str, Role, str]]:
+    """Each with its role, and with what only it has."""
+    return [(host.name, role, held) for role, held in HELD.items() for host in before if role in host.roles]
+
+
+def check_succession(before: Sequence[Host], inventory: Inventory) -> None:
     """Nothing here carries a controller's state, or a file server's files, to another host."""
-    for role, held in (
-        (Role.CONTROLLER, "the cluster's jobs and accounting"),
-        (Role.STORAGE, "the shared files"),
-    ):
-        # A cluster of one host has its files without serving them.
-        now = {host.name for host in inventory.hosts if role in host.roles or len(inventory.hosts) == 1}
-        if was := next((host.name for host in before if role in host.roles and host.name not in now), None):
+    for was, role, held in _holders(before):
+        if not any(host.name == was and role in host.roles for host in hosts_of(inventory)):
             raise DeployError(
                 f"{was} holds {held}, and this inventory doesn't give it the role {role}. Give it back. "
                 f"Or move that data yourself, and then take the role out of {FILE}."
+            )
+
+
+def check_wiping(before: Sequence[Host], names: Collection[str]) -> None:
+    """A plain list of nodes gives these roles without a word, so a range can take in their host unawares."""
+    for was, role, held in _holders(before):
+        if was in names:
+            raise DeployError(
+                f"{was} holds {held}, which --reinstall would wipe. Leave it out. "
+                f"Or save that data yourself, and then take the role {role} out of {FILE}."
             )
 
 

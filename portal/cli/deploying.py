@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from federation.provisioning import deployed, running
+from federation.provisioning import deployed, metal, running
 from federation.provisioning.inventory import Host, Inventory, Role
 from federation.slurm import hostlist
 from portal.cli.client import Client
-from portal.cli.installing import install_options, run_install
+from portal.cli.installing import install_options, installs_folder, run_install
 from portal.cli.joining import hand_over, secrets_option, write_access
 from portal.cli.output import json_option, plain, print_json
 from portal.cli.rendering import cluster_option, inventory_argument, load_inventory
@@ -39,6 +40,7 @@ class Run:
     trust_new_keys: bool
     timeout: int
     changes: dict[str, list[str]] = field(default_factory=dict)  # of the last stage: the hosts of each task
+    details: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # and those of each of its details
 
     @property
     def removed(self) -> list[Host]:
@@ -50,22 +52,32 @@ class Run:
             self.reporter.note(host, text, "changed")
             _say(f"{host}: {text}")
 
+        again = options["reinstall"] or ()
+        places = {"secrets_dir": self.secrets_dir, "ssh_key": self.ssh_key}
+        if nodes := [host.name for host in self.before if host.name in again and Role.COMPUTE in host.roles]:
+            # A mistake in the options is found before any node is drained.
+            run_install(self.inventory, lambda *_: None, plan=True, **places | options)
+            self._empty(nodes)
         self.reporter.enter("installing")
-        self.inventory = run_install(
-            self.inventory, tell, secrets_dir=self.secrets_dir, ssh_key=self.ssh_key, **options
-        )
+        self.inventory = run_install(self.inventory, tell, **places | options)
 
     def play(self, stage: str) -> dict[str, object]:
         changes: dict[str, list[str]] = defaultdict(list)
         faults: list[running.Event] = []
+        passed_over: dict[str, str] = {}
+        self.details = defaultdict(lambda: defaultdict(list))
 
         def hear(event: running.Event) -> None:
             if self.reporter.ended():
                 raise click.ClickException(f"The deployment was ended: {self.reporter.row['reason']}")
-            if event.outcome != "skipped":
+            if event.outcome == "skipped":
+                passed_over.setdefault(event.host, event.detail)
+            else:
                 self.reporter.note(event.host, event.task, event.outcome, event.detail)
             if event.outcome == "changed":
                 changes[event.task].append(event.host)
+                if event.detail:
+                    self.details[event.task][event.detail].append(event.host)
             elif event.outcome in ("failed", "unreachable"):
                 faults.append(event)
             if stage == "applying" and event.outcome not in ("ok", "skipped"):
@@ -83,6 +95,10 @@ class Run:
             on_event=hear,
         )
         self.changes = {task: sorted(set(hosts)) for task, hosts in changes.items()}
+        gone = {host.name for host in self.removed}
+        for name, why in passed_over.items():
+            left = "keeps the cluster's munge key" if name in gone else "keeps the configuration that it has"
+            _say(f"{name} is passed over, and {left}. {why}")
         if not result.ok:
             told = " ".join(f"{e.host} failed at '{e.task}': {e.detail}" for e in faults[:MOST_FAULTS_SHOWN])
             more = f" {len(faults)} tasks failed in all." * (len(faults) > MOST_FAULTS_SHOWN)
@@ -94,6 +110,8 @@ class Run:
             _say(f"Drain and retire {hostlist.compress(leaving)}, and wait for the work there to end")
         for task, hosts in self.changes.items():
             _say(f"{task}: {hostlist.compress(hosts)}")
+            for detail, these in self.details.get(task, {}).items():
+                _say(f"- {hostlist.compress(sorted(set(these)))}: {detail}")
         if not self.changes:
             _say("The hosts are already as the inventory says.")
 
@@ -106,16 +124,17 @@ class Run:
                 raise click.ClickException(plain(f"It gave up after {self.timeout} s. {row['reason']}"))
             time.sleep(1)
 
-    def empty(self) -> None:
-        if leaving := deployed.no_longer_computing(self.before, self.inventory):
+    def _empty(self, nodes: list[str]) -> None:
+        if nodes:
             self.reporter.enter("emptying")
-            self._until(lambda row: not row["reason"], "empty", nodes=leaving)
+            self._until(lambda row: not row["reason"], "empty", nodes=nodes)
 
     def apply(self) -> None:
+        self._empty(deployed.no_longer_computing(self.before, self.inventory))
         # First, so that a host that is half done isn't forgotten if the next inventory drops it.
-        deployed.remember(self.folder, [*self.inventory.hosts, *self.removed])
+        deployed.remember(self.folder, [*deployed.hosts_of(self.inventory), *self.removed])
         access = self.play("applying")
-        deployed.remember(self.folder, self.inventory.hosts)
+        deployed.remember(self.folder, deployed.hosts_of(self.inventory))
         path = self.secrets_dir / f"{self.inventory.cluster}.json"
         try:
             by_hand = dict(json.loads(path.read_bytes()))  # such as tunnel_host
@@ -198,12 +217,19 @@ def deploy(
         raise click.UsageError(
             "A host with no system has no plan. See `moorage cluster install --plan` first."
         )
+    context = click.get_current_context()
+    for option in () if install else context.command.params:
+        if option.name in installing and context.get_parameter_source(option.name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} is for installing the operating system. Add --install.")
     began, wanted = time.monotonic(), load_inventory(file, cluster)
-    folder = secrets_dir / "deployments" / wanted.cluster
+    folder = deployed.folder_of(secrets_dir, wanted.cluster)
     try:
         if not (before := deployed.recall(folder)):
             _refuse_a_taken_name(wanted.cluster, secrets_dir)
         deployed.check_succession(before, wanted)
+        deployed.check_wiping(before, installing["reinstall"] or ())
+        if not install:
+            wanted = metal.with_seeded_keys(wanted, installs_folder(secrets_dir, wanted.cluster))
         folder.parent.mkdir(0o700, exist_ok=True)
         hand_over(folder.parent, secrets_dir)
         nodes = [host.name for host in wanted.having(Role.COMPUTE) if not host.cloud]
@@ -228,10 +254,9 @@ def deploy(
                 run.changes = {}
                 reporter.call("end")
             else:
-                run.empty()
                 run.apply()
                 run.join()
-    except running.DeployError as error:
+    except (running.DeployError, metal.InstallError) as error:
         raise click.ClickException(str(error)) from None
     seconds = round(time.monotonic() - began)
     if as_json:

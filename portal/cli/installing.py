@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 from federation.hardware.access import Login
-from federation.provisioning import metal
+from federation.provisioning import deployed, keys, metal
+from federation.provisioning.choices import DeployError
 from federation.provisioning.inventory import Inventory
 from federation.provisioning.reading import values
 from federation.slurm import hostlist
@@ -68,6 +69,10 @@ def install_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def installs_folder(secrets_dir: Path, cluster: str) -> Path:
+    return secrets_dir / "installs" / cluster
+
+
 def _authorized_keys(file: Path | None, ssh_key: Path | None) -> tuple[str, ...]:
     if not (file := file or (ssh_key and Path(f"{ssh_key}.pub"))):
         raise click.UsageError("Nobody could log in to the new systems. Give --ssh-key or --authorized-keys.")
@@ -98,7 +103,7 @@ def _settings(
         raise click.UsageError(f"The gateway {gateway} is outside {subnet}.")
     user, password = os.environ.get("BMC_USER", ""), os.environ.get("BMC_PASSWORD", "")
     return metal.Settings(
-        folder=secrets_dir / "installs" / inventory.cluster,
+        folder=installs_folder(secrets_dir, inventory.cluster),
         authorized_keys=_authorized_keys(given["authorized_keys"], ssh_key),
         format=metal.Format(given["kind"]) if given["kind"] else None,
         login=Login(user, password, allow_http=insecure, ca_file=str(given["bmc_ca_file"] or "")),
@@ -130,9 +135,14 @@ def run_install(
                 raise click.ClickException("That is not its name. Nothing was changed.")
 
     settings, again = _settings(inventory, secrets_dir, ssh_key, options), options["reinstall"] or ()
+    folder = deployed.folder_of(secrets_dir, inventory.cluster)
     try:
-        return metal.install(inventory, settings, consent=consent, reinstall=again, plan=plan, say=say)
-    except (metal.InstallError, OSError) as error:
+        deployed.check_wiping(deployed.recall(folder), again)
+        known = keys.read_pins(folder)  # a deployment has reached these, and one may be switched off now
+        return metal.install(
+            inventory, settings, consent=consent, reinstall=again, known=known, plan=plan, say=say
+        )
+    except (metal.InstallError, DeployError, OSError) as error:
         raise click.ClickException("\n".join(map(plain, str(error).splitlines()))) from None
 
 

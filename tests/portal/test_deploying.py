@@ -6,6 +6,7 @@ import pytest
 
 from federation.models import Cluster
 from federation.provisioning import running
+from federation.provisioning.metal.records import Record, Stage
 from portal.cli.deploying import Run
 from scheduling.models import Deployment
 
@@ -19,9 +20,12 @@ class Ansible:
 
     def __call__(self, inventory, *, folder, plan, removed, on_event, **_):
         folder.mkdir(exist_ok=True)
+        self.host_keys = [host.host_key for host in inventory.hosts]
+        for host in removed:
+            on_event(running.Event(host.name, "Stop Slurm", "skipped", "No route to host"))
         self.calls.append(("plan" if plan else "apply", [host.name for host in removed]))
         for host in inventory.hosts:
-            on_event(running.Event(host.name, "Install Slurm", "changed"))
+            on_event(running.Event(host.name, "Install Slurm", "changed", "munge, slurmd"))
         if failed := self.fails and not plan:
             on_event(running.Event("n2", "Start munge", "failed", "No space left\x1b[2J"))
         return running.Result(not failed, len(inventory.hosts), ACCESS)
@@ -62,7 +66,9 @@ def test_a_plan_changes_nothing_and_is_kept(deploy, ansible, tmp_path, command_o
 
 
 def test_with_nobody_to_ask_the_plan_needs_consent(deploy, ansible):
-    assert "Install Slurm: n[1-2]\nError: That is the plan." in deploy("", fails=True)
+    assert "Install Slurm: n[1-2]\n- n[1-2]: munge, slurmd\nError: That is the plan." in deploy(
+        "", fails=True
+    )
     assert ansible.calls == [("plan", [])]
 
 
@@ -73,7 +79,9 @@ def test_a_failed_run_says_why_and_the_next_carries_on(deploy, ansible, tmp_path
     assert not Cluster.objects.filter(name="annex").exists()
 
     ansible.fails = False
-    assert "Joined." in deploy("--yes", ["n1"], fails=True)
+    said = deploy("--yes", ["n1"], fails=True)
+    assert "Joined." in said
+    assert "n2 is passed over, and keeps the cluster's munge key. No route to host" in said
     assert ansible.calls[-1] == ("apply", ["n2"])
     assert Cluster.objects.filter(name="annex").exists()
 
@@ -93,3 +101,35 @@ def test_an_inventory_cannot_move_the_controller(deploy, ansible):
     deploy("--yes", fails=True)
     assert "n1 holds the cluster's jobs and accounting" in deploy("--yes", ["n2", "n1"], fails=True)
     assert len(ansible.calls) == 2
+
+
+def test_a_host_that_was_installed_earlier_is_pinned_to_the_key_that_it_was_given(deploy, ansible, tmp_path):
+    (folder := tmp_path / "installs/annex").mkdir(parents=True)
+    (record := Record.fresh(folder, "n1")).reach(Stage.INSTALLED)
+    deploy("--plan")
+    assert ansible.host_keys == [record.public_key, ""]
+
+
+def test_an_option_for_installing_is_not_passed_over_in_silence(deploy, ansible):
+    assert "--reinstall is for installing the operating system" in deploy("--yes --reinstall n2", fails=True)
+    assert ansible.calls == []
+
+
+def test_a_node_is_emptied_before_it_is_reinstalled_and_the_controller_is_not_wiped(deploy, monkeypatch):
+    deploy("--yes", fails=True)
+    done, until = [], Run._until
+
+    def wait(run, ready, verb, **body):
+        done.append((verb, body))
+        until(run, ready, verb, **body)
+
+    monkeypatch.setattr(Run, "_until", wait)
+    monkeypatch.setattr(
+        "portal.cli.deploying.run_install",
+        lambda hosts, _, plan=False, **__: done.append("plan" if plan else "install") or hosts,
+    )
+
+    assert "n1 holds the cluster's jobs" in deploy("--yes --install --reinstall n[1-2]", fails=True)
+    assert done == []
+    deploy("--yes --install --reinstall n2", fails=True)
+    assert done == ["plan", ("empty", {"nodes": ["n2"]}), "install", ("accept", {})]

@@ -18,7 +18,7 @@ from federation.provisioning.metal.booting import Boot, offered_key
 from federation.provisioning.metal.discs import Installer
 from federation.provisioning.metal.media import Media
 from federation.provisioning.metal.records import Record, Stage, locked
-from federation.provisioning.metal.settings import Format, InstallError, Settings
+from federation.provisioning.metal.settings import AT_ONCE, Format, InstallError, Settings
 
 Say = Callable[[str, str], None]  # a host's name, and a sentence
 Work = Sequence[tuple[Host, Record]]
@@ -41,7 +41,7 @@ def _check_reinstall(inventory: Inventory, names: Collection[str]) -> None:
 
 
 def _survey(
-    inventory: Inventory, settings: Settings, reinstall: Collection[str], say: Say
+    inventory: Inventory, settings: Settings, reinstall: Collection[str], known: Collection[str], say: Say
 ) -> tuple[dict[str, Record], Work]:
     """The records of the hosts that are installed, and the hosts that are to be."""
     hosts = [host for host in inventory.hosts if not host.host_key]
@@ -62,7 +62,7 @@ def _survey(
             work.append((host, record))
         elif record and offer == record.public_key:  # from answers that were written to files
             installed[host.name] = record
-        elif offer and host.bmc:
+        elif host.bmc and (offer or host.name in known):
             say(
                 host.name, f"It runs a system already, and is left alone. To wipe it: --reinstall {host.name}"
             )
@@ -127,12 +127,14 @@ def install(
     *,
     consent: Callable[[Sequence[str]], None],
     reinstall: Collection[str] = (),
+    known: Collection[str] = (),
     plan: bool = False,
     say: Say,
 ) -> Inventory:
     """Install each host that has a BMC and no system, and return the inventory with their SSH keys.
 
     `consent` is given the hosts that would be wiped, but for those in `reinstall`, and raises to refuse.
+    Those in `known` have a system, even if they are silent now.
     """
     speaking = threading.Lock()
 
@@ -142,7 +144,7 @@ def install(
 
     _check_reinstall(inventory, reinstall)
     with locked(settings.folder), tempfile.TemporaryDirectory(prefix="moorage-image-") as scratch:
-        installed, work = _survey(inventory, settings, reinstall, say)
+        installed, work = _survey(inventory, settings, reinstall, known, say)
         if work:
             installer = Installer(settings.image, settings.format, Path(scratch))
             machines = [_machine(inventory, host, record, settings) for host, record in work]
@@ -172,6 +174,19 @@ def install(
     return replace(
         inventory, hosts=tuple(replace(h, host_key=pinned.get(h.name, h.host_key)) for h in inventory.hosts)
     )
+
+
+def with_seeded_keys(inventory: Inventory, folder: Path) -> Inventory:
+    """Hosts that an earlier command installed, or wrote answers for, get the keys that it gave them."""
+
+    def pinned(host: Host) -> Host:
+        record = None if host.host_key else Record.kept(folder, host.name)
+        if record and (record.stage == Stage.INSTALLED or offered_key(host) == record.public_key):
+            return replace(host, host_key=record.public_key)
+        return host
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return replace(inventory, hosts=tuple(pool.map(pinned, inventory.hosts)))
 
 
 def write_answers(inventory: Inventory, settings: Settings, out: Path) -> list[Path]:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from federation.hardware.access import Login
 
+AT_ONCE = 32
+
 
 class InstallError(Exception):
     """It says which hosts, why, and what to do. It holds no secret."""
@@ -36,4 +38,4 @@ class Settings:
     media_port: int = 8480
     media_certificate: Path | None = None
     seconds: float = 3600  # for one host
-    at_once: int = 32
+    at_once: int = AT_ONCE

@@ -11,10 +11,13 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
-from federation.provisioning.metal import Settings, booting
+from federation.provisioning import deployed
+from federation.provisioning.inventory import Host, Inventory, Role
+from federation.provisioning.keys import write_pins
+from federation.provisioning.metal import Settings, booting, with_seeded_keys
 from federation.provisioning.metal.discs import Disc
 from federation.provisioning.metal.media import Media
-from federation.provisioning.metal.records import locked
+from federation.provisioning.metal.records import Record, Stage, locked
 from portal.cli.main import main
 from tests.support import bmc as bmcs
 from tests.support.metal import ROCKY, UBUNTU, Machine, installer_iso
@@ -161,6 +164,26 @@ def test_a_host_that_runs_a_system_is_left_alone_even_with_consent(site):
         assert site.install("--wipe", "n1") == [None]
     assert "--reinstall n1" in site.said
     assert machine.bmc.requests == []
+
+
+def test_a_deployed_host_that_is_off_is_not_taken_for_a_bare_one(site):
+    machine = site.add()
+    (folder := deployed.folder_of(site.folder, "x")).mkdir(parents=True)
+    write_pins(folder, {"n1": "ssh-ed25519 AAAA"})
+    assert site.install("--wipe", "n1") == [None]
+
+    deployed.remember(folder, [Host(name="n1", roles=frozenset({Role.STORAGE}))])
+    assert "n1 holds the shared files" in site.install("--reinstall", "n1", fails=True)
+    assert machine.bmc.requests == []
+
+
+def test_the_key_of_answers_that_were_only_written_is_pinned_once_its_host_shows_it(tmp_path, monkeypatch):
+    records = [Record.fresh(tmp_path, name) for name in ("n1", "n2")]
+    for record in records:
+        record.reach(Stage.NEW)
+    monkeypatch.setattr("federation.provisioning.keys.scan", lambda *_: records[0].public_key)
+    inventory = with_seeded_keys(Inventory(cluster="x", hosts=(Host(name="n1"), Host(name="n2"))), tmp_path)
+    assert [host.host_key for host in inventory.hosts] == [records[0].public_key, ""]
 
 
 def test_an_installer_that_outlasts_the_wait_is_waited_for_and_not_started_again(site):
