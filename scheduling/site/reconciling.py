@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from django.db import transaction
 from django.utils import timezone
 
-from federation.models import Cluster
+from federation.models import Cluster, Overlay
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import Rejected, Unreachable
 from federation.slurm.plan import Step, plan
@@ -19,6 +19,7 @@ from scheduling.actions.incidents import has_work
 from scheduling.actions.membership import finish_removal
 from scheduling.actions.policy import request_policy
 from scheduling.actions.sharing import share_out
+from scheduling.lending.tending import tend_overlay
 from scheduling.models import ClusterPolicy
 from scheduling.policy.wanted import Machine, wanted_policy
 from scheduling.reading.terms import tier_times
@@ -137,6 +138,8 @@ def _report(cluster: Cluster, comparison: Comparison, last: ChangeRequest | None
 
 def write_policy(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     """One writing answers every request in the batch. A step that fails doesn't hold back the others."""
+    if cluster.membership == Cluster.Membership.LEAVING and Overlay.objects.filter(cluster=cluster).exists():
+        tend_overlay(cluster)  # it may be gone before its next round, which takes people's access away
     share_out(writing=cluster)
     comparison = compare(cluster, slurm)
     manual = cluster.policy_approval == Cluster.Approval.MANUAL

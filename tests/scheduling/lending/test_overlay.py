@@ -18,6 +18,7 @@ from scheduling.lending.kubeconfigs import request_kubeconfig
 from scheduling.lending.loans import borrow_nodes, find_loan
 from scheduling.lending.tending import tend_overlay
 from scheduling.models import Loan, Occupancy
+from scheduling.site import reconciling
 from tenants.actions.members import set_role
 from tenants.actions.projects import create_project
 from tenants.models import Membership, Tenant
@@ -300,10 +301,14 @@ def test_a_node_is_open_only_while_its_placeholder_has_it_to_itself(site, cpus):
     assert site.fresh(loan).reason == f"Its job doesn't have {ONE} to itself."
 
 
-def test_a_cluster_that_leaves_takes_its_peoples_access_with_it(site):
+def test_a_cluster_that_leaves_takes_its_peoples_access_with_it(site, monkeypatch):
     acme = site.customer()
-    site.cluster.membership = Cluster.Membership.LEAVING
-    site.tend()
+    Cluster.objects.filter(name="hq").update(membership=Cluster.Membership.LEAVING)
+    site.cluster.refresh_from_db()
+    monkeypatch.setattr(reconciling, "compare", lambda *_: reconciling.Comparison([], ""))
+    monkeypatch.setattr(reconciling, "confirm_shares", lambda *_: None)
+    reconciling.write_policy(site.cluster, None, [])
+    assert not Cluster.objects.filter(name="hq").exists()
     assert [binding.get("subjects") for binding in site.api.list("RoleBinding", acme.namespace)] == [
         None,
         None,
