@@ -46,6 +46,7 @@ BARE = {
     "uid": "0",
     "cluster": "",
     "python": "",
+    "cloud_init": "no",
     "release": "22.05.8",
     "gpus": "GPU 0|GPU 1|CUDA Version: 12",
 } | dict.fromkeys(("container", "slurm", "firewalld", "ufw", "nvidia", "fabric_manager", "computed"), "no")
@@ -111,7 +112,8 @@ def record(folder, clusters):
         for name, own in groups["children"]["members"]["hosts"].items():
             local = {"ansible_connection": "local", "record": str(folder / "record")}
             members[name] = groups["vars"] | own | local | {"pretend": BARE | systems[name]}
-    hosts = {"members": {"hosts": members}, "removed": {"hosts": {}}}
+    leaving = members[name] | {"pretend": BARE}
+    hosts = {"members": {"hosts": members}, "removed": {"hosts": {"former": leaving}}}
     (folder / "hosts.yaml").write_text(variables.dump(json.loads(json.dumps(hosts))))
     done = subprocess.run(
         ["ansible-playbook", "-i", folder / "hosts.yaml", project / "site.yml"],

@@ -47,7 +47,7 @@ SYSTEMS = {
         "gpus": "GPU 0|GPU 1|NVSwitch 0",
     },
     "ubuntu22": {"id": "ubuntu", "version": "22.04", "ufw": "yes", "release": "23.11.4"},
-    "ubuntu24": {"id": "ubuntu", "version": "24.04"},
+    "ubuntu24": {"id": "ubuntu", "version": "24.04", "cloud_init": "yes", "cluster": "large"},
     "rocky9": {"id": "rocky", "version": "9.5", "nvidia": "yes"},
     "debian13": {"id": "debian", "version": "13", "release": "24.11.5", "computed": "yes"},
     "debian12": {"id": "debian", "version": "12", "container": "yes"},
@@ -212,6 +212,25 @@ def test_time_names_and_the_firewall_follow_the_inventory(hosts):
     assert any("wanted='192.0.2.101 192.0.2.102 192.0.2.103'" in s for s in hosts["ubuntu22"].scripts)
 
 
+def test_cloud_init_is_kept_from_undoing_the_names(hosts):
+    path = "/etc/cloud/cloud.cfg.d/99-moorage.cfg"
+    assert hosts["ubuntu24"].files[path].splitlines() == [
+        "preserve_hostname: true",
+        "manage_etc_hosts: false",
+    ]
+    assert path not in hosts["rocky9"].files
+
+
+def test_a_host_is_marked_again_when_one_leaves_since_it_may_have_been_renamed(hosts):
+    assert "rm /etc/moorage/cluster" in hosts["former"].scripts[0]
+    assert hosts["ubuntu24"].files["/etc/moorage/cluster"] == "large\n"
+
+
+def test_slurmd_has_the_bus_that_its_cgroups_need(hosts):
+    assert ("dbus" in hosts["ubuntu24"].packages, hosts["ubuntu24"].services[-2]) == (True, "dbus")
+    assert "dbus" not in hosts["debian12"].packages
+
+
 def test_each_fabric_gets_its_modules_and_address(hosts):
     infiniband, roce = (
         hosts[n].files["/etc/systemd/system/moorage-fabric.service"] for n in ("rhel8", "rocky9")
@@ -226,9 +245,9 @@ def test_findmnt_reads_the_mounts_as_they_were_written(hosts, tmp_path):
     (tmp_path / "fstab").write_text(hosts["ubuntu24"].files["/etc/fstab"] + "\n")
     read = subprocess.check_output(["findmnt", "--json", "--fstab", "--tab-file", tmp_path / "fstab"])
     assert [tuple(row.values()) for row in json.loads(read)["filesystems"]] == [
-        (ODD_PATH, "mon:/", "ceph", "name=quay,_netdev,nofail"),
-        ("/scratch", "mgs@o2ib:/scratch", "lustre", "flock,_netdev,nofail"),
-        ("/shared", "rhel8:/shared", "nfs", "_netdev,nofail"),
+        (ODD_PATH, "mon:/", "ceph", "name=quay,_netdev,nofail,x-systemd.before=slurmd.service"),
+        ("/scratch", "mgs@o2ib:/scratch", "lustre", "flock,_netdev,nofail,x-systemd.before=slurmd.service"),
+        ("/shared", "rhel8:/shared", "nfs", "_netdev,nofail,x-systemd.before=slurmd.service"),
     ]
     assert any(argv[-1] == ODD_PATH for argv in hosts["ubuntu24"].commands)
     assert "/etc/ceph/" in hosts["ubuntu24"].files

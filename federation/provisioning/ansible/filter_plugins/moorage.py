@@ -7,6 +7,9 @@ from federation.slurm import hostlist
 
 NODES = re.compile(r'(?<=\sNodes=)"?([^\s"]+)"?')
 FSTAB_TYPES = {"cephfs": "ceph"}
+# With nofail, a host still boots while its file server is down. But then nothing waits for the mount, and a
+# job could start before it is there.
+AT_BOOT = ("_netdev", "nofail", "x-systemd.before=slurmd.service")
 
 
 def keep_nodes(partitions: str, nodes: Collection[str]) -> str:
@@ -26,8 +29,7 @@ def octal_escaped(text: str) -> str:
 
 
 def fstab_line(mount: dict[str, str]) -> str:
-    # With nofail, a host still boots while its file server is down.
-    options = ",".join(dict.fromkeys(filter(None, [*mount["options"].split(","), "_netdev", "nofail"])))
+    options = ",".join(dict.fromkeys(filter(None, [*mount["options"].split(","), *AT_BOOT])))
     fields = mount["source"], mount["path"], FSTAB_TYPES.get(mount["kind"], mount["kind"]), options
     return " ".join(map(octal_escaped, fields)) + " 0 0"
 

@@ -16,6 +16,7 @@ catalogue:
   apt:
     base: [sudo, ca-certificates, curl, openssh-client, iproute2]
     clock: [chrony]
+    bus: [dbus]
     munge: [munge]
     database: [mariadb-server]
     fabric: [rdma-core, ibverbs-providers, ibverbs-utils, infiniband-diags]
@@ -81,6 +82,8 @@ needs:
   base: true
   extra: true
   clock: "{{ not contained }}"
+  # slurmd asks systemd for its cgroup over D-Bus, which a minimal Debian lacks.
+  bus: "{{ is_compute and cluster.cgroups and family == 'apt' }}"
   munge: "{{ has_slurm }}"
   client: "{{ has_slurm }}"
   controller: "{{ is_controller }}"

@@ -12,7 +12,8 @@
     dest: /etc/moorage/cluster
     content: "{{ cluster.name }}\n"
     mode: "0644"
-  when: found.cluster != cluster.name
+  # A renamed host has just left under its old name, and lost the mark that the survey saw.
+  when: found.cluster != cluster.name or groups.removed | default([]) != []
 
 - name: Retire a host that no longer computes
   when: found.computed == 'yes' and not is_compute

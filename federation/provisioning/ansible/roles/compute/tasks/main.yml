@@ -21,6 +21,12 @@
     mode: "0600"
   when: cluster.kubernetes
 
+- name: Start D-Bus
+  ansible.builtin.service:
+    name: dbus
+    state: started
+  when: needs.bus and not ansible_check_mode
+
 - name: Start slurmd
   ansible.builtin.include_role:
     name: daemon

@@ -16,6 +16,7 @@ say uid "$(id -u)"
 say cluster "$(cat /etc/moorage/cluster 2>/dev/null)"
 answer container contained
 answer slurm grep -qi '^ *ClusterName' /etc/slurm/slurm.conf
+answer cloud_init test -d /etc/cloud/cloud.cfg.d
 answer firewalld firewall-cmd --state
 answer ufw grep -qx ENABLED=yes /etc/ufw/ufw.conf
 answer nvidia test -e /proc/driver/nvidia/version
