@@ -53,7 +53,7 @@ class Run:
             _say(f"{host}: {text}")
 
         again = options["reinstall"] or ()
-        places = {"secrets_dir": self.secrets_dir, "ssh_key": self.ssh_key}
+        places: dict[str, Any] = {"secrets_dir": self.secrets_dir, "ssh_key": self.ssh_key}
         if nodes := [host.name for host in self.before if host.name in again and Role.COMPUTE in host.roles]:
             # A mistake in the options is found before any node is drained.
             run_install(self.inventory, lambda *_: None, plan=True, **places | options)
