@@ -67,7 +67,9 @@ def _wait_until(outstanding: Callable[[], str]) -> None:
 def _join_clusters(addresses: Mapping[str, str]) -> None:
     began = timezone.now()
     for name, fields in CLUSTERS.items():
-        cluster = Cluster.objects.filter(name=name).first() or join_cluster(SANDBOX, name, **fields)
+        cluster = Cluster.objects.filter(name=name).first() or join_cluster(
+            SANDBOX, name, observe_only=False, **fields
+        )
         update_cluster(SANDBOX, cluster, address=addresses[name])
         queues.wake(queues.WATCH_CLUSTER, queues.site(name), name)
     ours = Cluster.objects.filter(name__in=CLUSTERS)

@@ -128,5 +128,6 @@ class Deployments(Door, ReadOnlyModelViewSet[Deployment]):
     @action(detail=True)
     def steps(self, request: Request, pk: str) -> Response:
         """The tasks that changed a host, would change it, or failed. Newest first."""
-        page = self.paginate_queryset(self.get_object().steps.all())
+        steps: Any = self.get_object().steps.all()
+        page: Any = self.paginate_queryset(steps)
         return self.get_paginated_response(DeploymentStepSerializer(page, many=True).data)
