@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -130,6 +131,12 @@ def _resolve(hosts: Sequence[Host]) -> dict[str, str]:
                 raise DeployError(
                     f"{name} does not resolve. Give {host.name} an address in the inventory."
                 ) from None
+            continue
+        if len(hosts) > 1 and name != addresses[host.name] and ip_address(addresses[host.name]).is_loopback:
+            raise DeployError(
+                f"Here {name} is {addresses[host.name]}, at which no other host can reach it. "
+                f"Give {host.name} an address in the inventory."
+            )
     return addresses
 
 

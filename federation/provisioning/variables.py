@@ -62,6 +62,10 @@ def groups(
             {
                 "name": host.name,
                 "ip": addresses.get(host.name, ""),
+                # Traffic that crosses the fabric comes from its address.
+                "sources": [
+                    ip for ip in (addresses.get(host.name), host.fabric_address.partition("/")[0]) if ip
+                ],
                 "listed": bool(host.address),  # the others are left to DNS
                 "key": pins.get(host.name, ""),
                 "port": host.ssh_port,

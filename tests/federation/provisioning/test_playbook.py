@@ -209,7 +209,9 @@ def test_time_names_and_the_firewall_follow_the_inventory(hosts):
     assert hosts["rocky9"].of("hostname") == [{"name": "rocky9"}]
     zone = ElementTree.fromstring(hosts["rhel8"].files["/etc/firewalld/zones/moorage.xml"].encode())
     assert [source.get("address") for source in zone.iter("source")] == [h.address for h in LARGE.hosts]
-    assert any("wanted='192.0.2.101 192.0.2.102 192.0.2.103'" in s for s in hosts["ubuntu22"].scripts)
+    assert any(
+        "wanted='192.0.2.101 198.51.100.1 192.0.2.102 192.0.2.103'" in s for s in hosts["ubuntu22"].scripts
+    )
 
 
 def test_cloud_init_is_kept_from_undoing_the_names(hosts):
@@ -304,3 +306,11 @@ def test_removed_nodes_leave_the_partitions():
     text = "PartitionName=a Nodes=n[1-3] MaxNodes=2\nPartitionName=b Nodes=n2\nPartitionName=c Nodes=n3,n1\n"
     kept = 'PartitionName=a Nodes=n[1,3] MaxNodes=2\nPartitionName=b Nodes=""\nPartitionName=c Nodes=n3,n1\n'
     assert keep_nodes(text, ["n1", "n3"]) == kept == keep_nodes(kept, ["n1", "n3"])
+
+
+def test_a_name_that_is_the_loopback_here_is_given_to_no_other_host(tmp_path):
+    inventory = Inventory(cluster="quay", hosts=(Host(name="localhost", roles=EVERYTHING), host("n2", 2)))
+    with pytest.raises(running.DeployError, match="at which no other host can reach it"):
+        running.run(
+            inventory, folder=tmp_path, ssh_key=None, serving_user="serving", plan=True, on_event=print
+        )
