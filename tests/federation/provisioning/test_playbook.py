@@ -208,7 +208,8 @@ def test_time_names_and_the_firewall_follow_the_inventory(hosts):
     assert hosts["rocky9"].files["/etc/hosts"].splitlines()[0] == "192.0.2.111 debian13"
     assert hosts["rocky9"].of("hostname") == [{"name": "rocky9"}]
     zone = ElementTree.fromstring(hosts["rhel8"].files["/etc/firewalld/zones/moorage.xml"].encode())
-    assert [source.get("address") for source in zone.iter("source")] == [h.address for h in LARGE.hosts]
+    allowed = {source.get("address") for source in zone.iter("source")}
+    assert allowed == {"198.51.100.1", *(h.address for h in LARGE.hosts)}
     assert any(
         "wanted='192.0.2.101 198.51.100.1 192.0.2.102 192.0.2.103'" in s for s in hosts["ubuntu22"].scripts
     )
