@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from federation.slurm.access import Access
+from portal.operations.liveness import Signs
 
 LOOK_SECONDS = 1.0
 REST_SECONDS = 5.0  # between two starts of one that keeps dying
@@ -72,9 +73,11 @@ class SiteWorkers:
         stopping = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stopping.set())
+        signs = Signs()
         try:
             self.look()
             while not stopping.wait(LOOK_SECONDS):
+                signs.give()
                 self.look()
         finally:
             self.stop()

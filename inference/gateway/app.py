@@ -51,6 +51,7 @@ class Gateway:
         self._redis_url, self._source, self._salt = redis_url, source, salt
         self._calls: set[Call] = set()
         self._numbers, self._room = count(1), Room()
+        self.draining = False  # once set, it still answers whatever arrives, but says that it isn't ready
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -101,10 +102,12 @@ class Gateway:
         return await self._list_models(path, grant, call)
 
     async def _answer_stranger(self, path: str, call: Call) -> None:
-        if path != "/healthz":
+        if path not in ("/livez", "/readyz", "/healthz"):
             routes = ", ".join(["/v1/models", *OPERATIONS])
             raise Refusal(404, "unknown_url", f"There is nothing at {path[:200]}. The routes are: {routes}.")
-        if not (self._counters.open and self._knowledge.complete):
+        if path == "/readyz" and self.draining:
+            raise restarting()
+        if path != "/livez" and not (self._counters.open and self._knowledge.complete):
             raise unmetered()
         await call.reply(200, b'{"status":"ok"}')
 

@@ -10,6 +10,7 @@ COMMANDS = {
     "budget": "portal.cli.budgets",
     "cluster": "portal.cli.site",
     "deployment": "portal.cli.deployments",
+    "doctor": "portal.cli.doctor",
     "evaluate": "portal.cli.evaluate",
     "file": "portal.cli.files",
     "gpu": "portal.cli.fleet",

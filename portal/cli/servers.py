@@ -48,7 +48,9 @@ def _secrets_folder() -> Path:
 
 def _work(queue: str) -> None:
     from portal.celery import app
+    from portal.operations import pulse
 
+    pulse.start_for_worker(queue)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     threads = ["--pool=threads", f"--concurrency={WORKER_THREADS}"]
     name = f"--hostname={queue}.{os.getpid()}@{socket.gethostname()}"
@@ -156,7 +158,9 @@ def beat() -> None:
     from redis import RedisError
 
     from portal.celery import app
+    from portal.operations import pulse
 
+    pulse.start_for_beat()
     while True:
         try:
             app.start(["--quiet", "beat"])

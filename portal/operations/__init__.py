@@ -1,0 +1,1 @@
+"""What an operator watches: liveness, logs, metrics and the doctor's checks."""
