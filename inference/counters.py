@@ -4,29 +4,25 @@ import logging
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import orjson
 from django.conf import settings
 from django.db import transaction
-from redis import Redis, RedisError
+from redis import RedisError
 
 from inference.gateway import names
 from inference.gateway.names import Part
 from inference.windows import Per
+from tenants import redis_clients
 
 log = logging.getLogger(__name__)
 
 
-@cache
-def _client(url: str) -> Redis:
-    return Redis.from_url(url, socket_timeout=5, socket_connect_timeout=2, decode_responses=True)
-
-
 def redis() -> Any:
     """A `Redis` whose answers are text, which its own annotations can't say."""
-    return _client(settings.REDIS_URL)
+    return redis_clients.client(settings.REDIS_URL, text=True)
 
 
 def _invalidate(parts: Collection[Part]) -> None:

@@ -1,6 +1,9 @@
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
+
+from portal.cache import make_table
 
 
 class PortalConfig(AppConfig):
@@ -9,3 +12,5 @@ class PortalConfig(AppConfig):
     def ready(self) -> None:
         import_module("portal.celery")
         import_module("portal.live.receivers")
+        # Only apps that have models hear of a migration.
+        post_migrate.connect(make_table, sender=self.apps.get_app_config("tenants"))

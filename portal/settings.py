@@ -6,10 +6,13 @@ from zoneinfo import ZoneInfo
 
 import django_stubs_ext
 import environ
+from django.core.exceptions import ImproperlyConfigured
 
+from portal import database
 from portal.id_ranges import id_range
 from portal.languages import languages_in
 from portal.notebooks.checks import check_hub
+from tenants import redis_clients
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -26,6 +29,10 @@ _https = _base.scheme == "https"
 OPERATOR_NAME: str = env.str("OPERATOR_NAME", "Moorage")
 GATEWAY_URL: str = env.str("GATEWAY_URL", f"{URL_BASE}/v1").rstrip("/")
 REDIS_URL: str = env.str("REDIS_URL")
+try:
+    _broker = redis_clients.broker(REDIS_URL)
+except ValueError as error:
+    raise ImproperlyConfigured(f"MOORAGE_REDIS_URL is malformed. {error}") from None
 SERVING_USER: str = env.str("SERVING_USER", "moorage-serving")
 SECRETS_DIR: str = env.str("SECRETS_DIR", "")
 POLL_SECONDS: int = env.int("POLL_SECONDS", 5)
@@ -127,21 +134,21 @@ STATICFILES_DIRS = [ASSETS / "static"]
 # Served from where they are installed, so there is nothing to collect.
 WHITENOISE_USE_FINDERS = True
 
-DATABASES = {"default": env.db_url("DATABASE_URL", engine="django.db.backends.postgresql")}
-DATABASES["default"]["CONN_HEALTH_CHECKS"] = True
-DATABASES["default"].setdefault("OPTIONS", {}).update(
-    connect_timeout=10, pool={"min_size": 1, "max_size": env.int("DATABASE_CONNECTIONS", 16), "timeout": 10}
-)
+_database = env.db_url("DATABASE_URL", engine="django.db.backends.postgresql")
+DATABASES = {"default": database.described(_database, env.int("DATABASE_CONNECTIONS", 16))}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 CACHES = {
     "default": {
-        "BACKEND": "django.core.cache.backends.redis.RedisCache",
-        "LOCATION": REDIS_URL,
-        "OPTIONS": {"socket_timeout": 5, "socket_connect_timeout": 5},
+        "BACKEND": "portal.cache.Cache",
+        "LOCATION": [REDIS_URL],  # Django would split a string at its commas
+        "OPTIONS": {"pool_class": redis_clients.Pools, "socket_timeout": 5, "socket_connect_timeout": 5},
     }
 }
 CHANNEL_LAYERS = {
-    "default": {"BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer", "CONFIG": {"hosts": [REDIS_URL]}}
+    "default": {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [redis_clients.channel_host(REDIS_URL)]},
+    }
 }
 USE_TZ = True
 TIME_ZONE = "UTC"
@@ -234,10 +241,11 @@ UNFOLD = {
     },
 }
 
-CELERY_BROKER_URL = REDIS_URL
+CELERY_BROKER_URL = _broker.url
+CELERY_BROKER_USE_SSL = _broker.tls
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
-CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 3, "max_retries": 0}
+CELERY_BROKER_TRANSPORT_OPTIONS = _broker.options
 CELERY_IMPORTS = [
     "billing.tasks",
     "inference.tasks",
@@ -252,7 +260,7 @@ CELERY_IMPORTS = [
 ]
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_BEAT_SCHEDULER = "redbeat.RedBeatScheduler"
+CELERY_BEAT_SCHEDULER = "portal.clock.Clock"
 CELERY_REDBEAT_REDIS_URL = REDIS_URL
 CELERY_REDBEAT_REDIS_OPTIONS = {"socket_timeout": 5}
 CELERY_BEAT_MAX_LOOP_INTERVAL = POLL_SECONDS

@@ -6,7 +6,6 @@ import secrets
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 
 from django.conf import settings
 from django.db import connection
@@ -17,6 +16,7 @@ from federation.slurm.logs import LogPiece
 from scheduling import queues
 from scheduling.joined_logs import read_joined
 from scheduling.models import Attempt, Workload
+from tenants import redis_clients
 from tenants.errors import NotFound, Refused, Unavailable
 
 MOST_BYTES = 256 * 1024
@@ -41,15 +41,14 @@ class Output:
 OUTSIDE_SLURM: list[Callable[[Workload, int, int], Output | None]] = []
 
 
-@cache
-def _redis(url: str) -> Redis:
-    return Redis.from_url(url, socket_timeout=PATIENCE_SECONDS + 5, socket_connect_timeout=5)
+def _redis() -> Redis:
+    return redis_clients.client(settings.REDIS_URL, PATIENCE_SECONDS + 5, 5)
 
 
 def answer(reply_to: str, piece: LogPiece | None, error: str = "", *, lasting: bool = False) -> None:
     """The site worker's side."""
     fields = piece and {"data": b64encode(piece.data).decode(), "offset": piece.offset, "size": piece.size}
-    with _redis(settings.REDIS_URL).pipeline() as pipeline:
+    with _redis().pipeline() as pipeline:
         pipeline.rpush(f"output:{reply_to}", json.dumps(fields or {"error": error, "lasting": lasting}))
         pipeline.expire(f"output:{reply_to}", PATIENCE_SECONDS)
         pipeline.execute()
@@ -67,7 +66,7 @@ def ask_site(cluster: Cluster, errand: str, *arguments: object) -> LogPiece:
         connection.close()  # back to the pool, which a few slow clusters could otherwise empty
     try:
         sent = queues.send(errand, queues.site(cluster.name), (*arguments, reply_to), PATIENCE_SECONDS)
-        popped = sent and _redis(settings.REDIS_URL).blpop([f"output:{reply_to}"], PATIENCE_SECONDS)
+        popped = sent and _redis().blpop([f"output:{reply_to}"], PATIENCE_SECONDS)
     except RedisError:
         sent = False
     if not sent:

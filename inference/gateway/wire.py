@@ -8,6 +8,8 @@ import hiredis
 import redis
 from redis.connection import parse_url
 
+from tenants.redis_clients import SENTINEL_SECONDS, Watched, watched
+
 CONNECT_SECONDS = 1
 ANSWER_SECONDS = 2
 
@@ -23,16 +25,43 @@ class Wire(asyncio.Protocol):
         self._answer.set_result(None)
 
     async def connect(self, url: str) -> None:
-        place = parse_url(url)
+        if (sentinels := watched(url)) is None:
+            return await self._open(parse_url(url) | {"ssl": url.startswith("rediss:")})
+        await self._open(await self._primary(sentinels) | sentinels.server_options)
+        # A Sentinel that was cut off from the others may still name the old one.
+        if (await self.ask("ROLE"))[0] != b"master":
+            raise redis.ConnectionError("The Redis that Sentinel names is not the primary")
+        return None
+
+    @staticmethod
+    async def _primary(sentinels: Watched) -> dict[str, Any]:
+        trouble: object = ""
+        for host, port in sentinels.sentinels:
+            wire = Wire()
+            try:
+                async with asyncio.timeout(SENTINEL_SECONDS):
+                    await wire._open({"host": host, "port": port, **sentinels.sentinel_options})
+                    words = await wire.ask("SENTINEL", "MASTER", sentinels.name)
+                state = dict(zip(words[::2], words[1::2], strict=True))
+                if b"_down" not in state[b"flags"]:
+                    return {"host": state[b"ip"].decode(), "port": int(state[b"port"])}
+                trouble = "It is down"
+            except (OSError, redis.RedisError) as error:
+                trouble = str(error) or f"{host}:{port} is silent"
+            finally:
+                wire.close()
+        raise redis.ConnectionError(f"No Sentinel knows a primary for {sentinels.name}: {trouble}")
+
+    async def _open(self, place: dict[str, Any]) -> None:
         async with asyncio.timeout(CONNECT_SECONDS):
             if "path" in place:
                 await self._loop.create_unix_connection(lambda: self, place["path"])
             else:
                 address = place.get("host", "localhost"), place.get("port", 6379)
-                await self._loop.create_connection(lambda: self, *address, ssl=_tls(url, place))
+                await self._loop.create_connection(lambda: self, *address, ssl=_tls(place))
         self._watch()
-        if "password" in place:
-            await self.ask("AUTH", place.get("username", "default"), place["password"])
+        if place.get("password") is not None:
+            await self.ask("AUTH", place.get("username") or "default", place["password"])
         if place.get("db"):
             await self.ask("SELECT", place["db"])
 
@@ -70,9 +99,9 @@ class Wire(asyncio.Protocol):
             self._transport.abort()
 
 
-def _tls(url: str, place: dict[str, Any]) -> ssl.SSLContext | None:
+def _tls(place: dict[str, Any]) -> ssl.SSLContext | None:
     """By the options that redis-py reads from the same URL."""
-    if not url.startswith("rediss:"):
+    if not place.get("ssl"):
         return None
     context = ssl.create_default_context(cafile=place.get("ssl_ca_certs"))
     if "ssl_certfile" in place:

@@ -11,18 +11,18 @@ import secrets
 import time
 from base64 import b64encode
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from django.conf import settings
 from django.core import signing
 from django.db import connection
-from redis import Redis, RedisError
+from redis import RedisError
 
 from federation.models import Cluster
 from federation.slurm.file_names import path_as_text
 from scheduling import queues
 from scheduling.files.places import Place
+from tenants import redis_clients
 from tenants.errors import Conflict, Forbidden, NotFound, Refused, Unavailable
 
 PIECE_BYTES = 4 << 20
@@ -48,13 +48,8 @@ RELEASE = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[
 Json = dict[str, Any]
 
 
-@cache
-def _client(url: str) -> Redis:
-    return Redis.from_url(url, socket_timeout=PATIENCE_SECONDS + 5, socket_connect_timeout=5)
-
-
 def _redis() -> Any:
-    return _client(settings.REDIS_URL)
+    return redis_clients.client(settings.REDIS_URL, PATIENCE_SECONDS + 5, 5)
 
 
 def _take_slot(cluster: Cluster, user: int, errand: str) -> str:
