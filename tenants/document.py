@@ -13,7 +13,9 @@ import yaml
 from tenants.refusal import Refused
 
 MOST_NODES = 1_000_000
-MOST_DEPTH = 20
+MOST_CHARACTERS = 100_000_000
+MOST_LEVELS = 100  # of the file, through its aliases
+MOST_DEPTH = 20  # of a value that another program defines
 BOOL = "tag:yaml.org,2002:bool"
 NULL = "tag:yaml.org,2002:null"
 MERGE = "tag:yaml.org,2002:merge"
@@ -177,15 +179,23 @@ def _decode(data: bytes) -> str:
 
 def _check_size(root: yaml.Node) -> None:
     """Aliases can make a few lines stand for billions of values, or for a loop."""
-    pending, seen = [root], 0
+    pending, nodes, characters = [(root, 0)], 1, 0
     while pending:
-        node, seen = pending.pop(), seen + 1
-        if seen > MOST_NODES:
-            raise LineError(f"Line {node.start_mark.line + 1}: aliases make the file too large, or loop.")
-        if isinstance(node, yaml.MappingNode):
-            pending += [value for _, value in node.value]
-        elif isinstance(node, yaml.SequenceNode):
-            pending += node.value
+        node, level = pending.pop()
+        if isinstance(node, yaml.ScalarNode):
+            inner, characters = [], characters + len(node.value)
+        elif isinstance(node, yaml.MappingNode):
+            inner = [part for pair in node.value for part in pair]
+            nodes += len(node.value)
+        else:
+            inner = node.value
+            nodes += len(inner)
+        if nodes > MOST_NODES or characters > MOST_CHARACTERS or level > MOST_LEVELS:
+            raise LineError(
+                f"Line {node.start_mark.line + 1}: aliases make the file too large, or loop, "
+                "or it is nested too deeply."
+            )
+        pending += [(part, level + 1) for part in inner]
 
 
 def read_document(data: bytes) -> Value:

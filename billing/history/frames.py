@@ -5,6 +5,7 @@ import csv
 import io
 import re
 import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import chain, islice
@@ -23,6 +24,9 @@ Rows = Iterator[tuple[int, dict[str, str]]]
 
 TITLE_LINES = 40
 LONGEST_LINE = 1 << 22
+MOST_SHEET_BYTES = 4 * 10**9  # unpacked. Sheets are read row by row, and a workbook's other parts whole
+MOST_OTHER_BYTES = 200 * 10**6
+MOST_SHEET_ROWS = 1 << 20  # as in Excel
 SEPARATORS = ",;\t|"
 NO_HEADER = (
     "The file has no header with JobID, so its columns are unknown. Run sacct without --noheader, "
@@ -57,19 +61,32 @@ def _shown(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def _check_unpacked_size(file: Source) -> None:
+    parts = zipfile.ZipFile(file).infolist()
+    sheets = sum(part.file_size for part in parts if part.filename.startswith("xl/worksheets/"))
+    if sheets > MOST_SHEET_BYTES or sum(part.file_size for part in parts) - sheets > MOST_OTHER_BYTES:
+        raise Refused("The workbook is too large once it is unpacked. Save it as CSV.", "file")
+
+
 def _sheets(file: Source) -> Iterator[Cells]:
     import openpyxl  # it takes a third of a second, and most processes never need it
 
     def cells(rows: Iterable[Sequence[object]]) -> Cells:
         try:
-            yield from enumerate(([_shown(value) for value in row] for row in rows), 1)
+            for number, row in enumerate(rows, 1):
+                if number > MOST_SHEET_ROWS:  # a few bytes can name any row, and the gap is filled in
+                    raise damaged
+                yield number, [_shown(value) for value in row]
         except Exception:
             raise damaged from None
 
     damaged = Refused(f"The file is not a workbook that can be read. {SAVE_AGAIN}.", "file")
     try:
+        _check_unpacked_size(file)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    except Refused:
+        raise
     except Exception:  # a damaged workbook raises whatever the part that trips on it does
         raise damaged from None
     for sheet in book.worksheets:

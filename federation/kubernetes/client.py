@@ -14,6 +14,7 @@ Object = dict[str, Any]
 Objects = list[Object]
 
 RBAC, ADMISSION = "rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1"
+MOST_BYTES = 256 << 20  # of one answer
 KINDS = {
     "ClusterRole": (RBAC, "clusterroles"),
     "ClusterRoleBinding": (RBAC, "clusterrolebindings"),
@@ -90,20 +91,26 @@ class Kubernetes:
         if self.read_only and method != "GET":
             raise Rejected("Moorage only observes this cluster, so it changes nothing in Kubernetes.", 403)
         try:
-            answer = self._http.request(
+            with self._http.stream(
                 method,
                 path,
                 params={key: value for key, value in query.items() if value},
                 content=None if body is None else json.dumps(body),
                 headers={"Content-Type": content},
-            )
+            ) as arriving:
+                data = bytearray()
+                for piece in arriving.iter_bytes():
+                    data += piece
+                    if len(data) > MOST_BYTES:
+                        raise Unreachable(f"{self.config.server} said over {MOST_BYTES >> 20} MiB.")
+            answer = httpx.Response(arriving.status_code, content=bytes(data))
         except httpx.HTTPError as error:
             raise Unreachable(f"{self.config.server} gave no answer: {error}") from None
         if answer.is_success:
             return answer
         try:
             why = str(answer.json()["message"])
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             why = f"{answer.status_code} {answer.reason_phrase}"
         if not answer.is_client_error:
             raise Unreachable(f"{self.config.server} failed: {why}")
@@ -114,7 +121,7 @@ class Kubernetes:
     ) -> Object:
         try:
             return dict(self.send(method, path, body, content, **query).json())
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise Unreachable(f"{self.config.server} did not answer as Kubernetes does.") from None
 
     def _unless_missing(self, method: str, path: str, body: object = None) -> Object | None:

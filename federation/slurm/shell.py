@@ -1,8 +1,11 @@
 """Running a command where a cluster's Slurm commands are."""
 
 import os
+import select
+import selectors
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +13,8 @@ from typing import Protocol
 
 from federation.slurm.access import Access
 from federation.slurm.errors import Unreachable
+
+MOST_BYTES = 1 << 30  # of one answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +51,48 @@ def run_process(argv: Sequence[str], environment: dict[str, str], stdin: str, ti
     except OSError as error:
         raise Unreachable(f"{argv[0]} could not be started: {error.strerror}") from error
     try:
-        output, errors = process.communicate(stdin.encode(), timeout)
-    except subprocess.TimeoutExpired:
+        output, errors = _exchange(process, stdin.encode(), timeout)
+    except (subprocess.TimeoutExpired, OverflowError) as error:
         _stop(process)
-        raise Unreachable(f"{os.path.basename(argv[0])} gave no answer in {timeout:g} s") from None
+        flooded = isinstance(error, OverflowError)
+        fault = f"said over {MOST_BYTES >> 20:,} MiB" if flooded else f"gave no answer in {timeout:g} s"
+        raise Unreachable(f"{os.path.basename(argv[0])} {fault}") from None
     return Reply(process.returncode, output.decode(errors="replace"), errors.decode(errors="replace"))
+
+
+def _exchange(process: subprocess.Popen[bytes], given: bytes, timeout: float) -> tuple[bytearray, bytearray]:
+    """As `communicate`, but an answer that never ends can't fill the memory of a site worker's host."""
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    deadline, unsent, output, errors = time.monotonic() + timeout, memoryview(given), bytearray(), bytearray()
+    pipe, process.stdin = process.stdin, None  # it is closed here, and `communicate` would flush it
+    with pipe, selectors.PollSelector() as pipes:
+        pipes.register(pipe, selectors.EVENT_WRITE)
+        pipes.register(process.stdout, selectors.EVENT_READ, output)
+        pipes.register(process.stderr, selectors.EVENT_READ, errors)
+        while pipes.get_map():
+            if (left := deadline - time.monotonic()) <= 0:
+                raise subprocess.TimeoutExpired(process.args, timeout)
+            for key, _ in pipes.select(left):
+                if key.fileobj is pipe:
+                    try:
+                        unsent = unsent[os.write(key.fd, unsent[: select.PIPE_BUF]) :]
+                    except BrokenPipeError:
+                        unsent = unsent[:0]
+                    if not unsent:
+                        pipes.unregister(pipe)
+                        pipe.close()
+                elif piece := os.read(key.fd, 1 << 16):
+                    key.data.extend(piece)
+                else:
+                    pipes.unregister(key.fileobj)
+            if len(output) + len(errors) > MOST_BYTES:
+                raise OverflowError
+    process.wait(max(0, deadline - time.monotonic()))
+    process.stdout.close()
+    process.stderr.close()
+    return output, errors
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -74,7 +74,7 @@ class Wrapper:
             raise Unreachable(f"The wrapper failed: {complaint(reply.errors)}")
         try:
             return [json.loads(line) for line in reply.output.splitlines()]
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise Unreadable("The wrapper's answer was cut short") from error
 
     def as_user(self, user: str, request: Mapping[str, object], timeout: float) -> list[dict[str, Any]]:

@@ -21,7 +21,7 @@ def reading(subject: str) -> Iterator[None]:
     """Report an answer of an unexpected shape as `Unreadable`, wherever it trips the reader."""
     try:
         yield
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise Unreadable(f"Slurm's answer about {subject} can't be read: {error!r}") from error
 
 

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 
 from federation.slurm.read import tres, values
 from federation.slurm.records import Gpus
 
 NO_GPUS = Gpus(0)
+MOST_INDEXES = 4096  # on one node, MIG slices included
 
 # Commas inside the brackets, as in (IDX:0,2), don't separate items.
 _GRES_ITEM = re.compile(r"([^,(]+(?:\(null\)[^,(]*)?)(?:\(([^)]*)\))?")
@@ -68,4 +70,7 @@ def _read_indexes(detail: str) -> list[int]:
     if not detail.startswith("IDX:"):
         return []
     spans = re.findall(r"(\d+)(?:-(\d+))?", detail)
-    return [index for first, last in spans for index in range(int(first), int(last or first) + 1)]
+    every = (index for first, last in spans for index in range(int(first), int(last or first) + 1))
+    if len(indexes := list(islice(every, MOST_INDEXES + 1))) > MOST_INDEXES:
+        raise ValueError(f"{detail[:80]!r} names more GPUs than a node can have")
+    return indexes
