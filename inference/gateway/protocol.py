@@ -45,14 +45,14 @@ class Joining:
         self._transport.close()
 
 
-class Protocol(HttpToolsProtocol):
-    """It also bounds a request's head, in size and in time."""
+class BoundedHead(HttpToolsProtocol):
+    """Bounds a request's head, in size and in time. The web process uses it too."""
 
     _head_bytes = 0  # since the last request's head ended, and outside its body
     _patience: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, Joining(transport)))
+        super().connection_made(transport)
         self._patience = self.loop.call_later(HEAD_SECONDS, self._give_up)
 
     def data_received(self, data: bytes) -> None:
@@ -93,3 +93,8 @@ class Protocol(HttpToolsProtocol):
         if self._patience is not None:
             self._patience.cancel()
         super().connection_lost(exc)
+
+
+class Protocol(BoundedHead):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, Joining(transport)))
