@@ -7,5 +7,9 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 
 # The consumers import models, so Django has to be set up first.
-_http = import_module("portal.health").Probes(get_asgi_application())
-application = ProtocolTypeRouter({"http": _http, "websocket": import_module("portal.live.routing").sockets})
+_django = get_asgi_application()
+_bodies, _sockets = (import_module(f"portal.hardening.{name}") for name in ("bodies", "sockets"))
+_http = import_module("portal.health").Probes(_bodies.bounded_bodies(_django))
+application = ProtocolTypeRouter(
+    {"http": _http, "websocket": _sockets.bounded_sockets(import_module("portal.live.routing").sockets)}
+)

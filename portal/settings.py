@@ -12,6 +12,7 @@ from portal import database
 from portal.id_ranges import id_range
 from portal.languages import languages_in
 from portal.notebooks.checks import check_hub
+from portal.operations import logs
 from tenants import redis_clients
 
 django_stubs_ext.monkeypatch()
@@ -69,6 +70,13 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _https
 SECURE_REDIRECT_EXEMPT = ["^healthz$"]
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _https else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = _https
+# Browsers' preload lists are hard to leave, so only the domain's owner can choose to join.
+SECURE_HSTS_PRELOAD: bool = env.bool("HSTS_PRELOAD", False)
+SILENCED_SYSTEM_CHECKS = ["security.W021"]
+# With this prefix, no other host under the domain can set the cookie.
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = (f"{'__Host-' * _https}{name}" for name in ("sessionid", "csrftoken"))
+CSRF_COOKIE_HTTPONLY = True
+PAGE_REQUESTS_PER_MINUTE: int = env.int("PAGE_REQUESTS_PER_MINUTE", 6000)
 DATA_UPLOAD_MAX_MEMORY_SIZE = 20_000_000
 
 INSTALLED_APPS = [
@@ -99,6 +107,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "portal.hardening.policy.content_security",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
@@ -111,6 +120,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "portal.hosts.tenant_by_host",
     "portal.viewer.as_the_viewer_reads",
+    "portal.hardening.rates.pages_a_minute",
     "portal.accounts.sessions.sessions_in_their_place",
     "portal.hosts.admin_for_staff",
 ]
@@ -193,7 +203,7 @@ REST_FRAMEWORK = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_THROTTLE_CLASSES": ["tenants.api.throttling.PerMinute"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
+    "DEFAULT_PARSER_CLASSES": ["tenants.api.parsing.BoundedJson"],
     "DEFAULT_PAGINATION_CLASS": "tenants.api.paging.Pages",
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
@@ -294,10 +304,5 @@ CELERY_BEAT_SCHEDULE["spending"] = {
     "options": {"queue": "control", "expires": 2 * SPENDING_SECONDS},
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
-    "root": {"handlers": ["stderr"], "level": env.str("LOG_LEVEL", "WARNING")},
-}
+LOGGING = logs.described(env.str("LOG_FORMAT", "line"), env.str("LOG_LEVEL", "WARNING"))
+METRICS_TOKEN: str = env.str("METRICS_TOKEN", "")

@@ -11,6 +11,7 @@ os.environ.update(
     MOORAGE_DATABASE_URL="postgres:///moorage",
     MOORAGE_REDIS_URL="unix:///nonexistent",
     MOORAGE_SLURM_TIMEOUT="15",
+    MOORAGE_PAGE_REQUESTS_PER_MINUTE="1000000",
     MOORAGE_STAFF_MFA="false",
     MOORAGE_ALLOWED_HOSTS="testserver",
 )
