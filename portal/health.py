@@ -1,16 +1,18 @@
 """Whether a web process lives, and whether it should be sent requests."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import psycopg
 from django.db import Error, connection, connections
 from django.http import HttpRequest, HttpResponse
 
+from tenants.draining import draining
+
+Answer = TypeVar("Answer")
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
@@ -19,9 +21,6 @@ Application = Callable[[Message, Receive, Send], Awaitable[None]]
 ANSWER_SECONDS = 2
 REMEMBERED_SECONDS = 1  # anyone may ask, so asking must cost the database nothing more
 NO_DATABASE = "The database is not answering."
-
-# Set when the process is told to stop. It still answers whatever arrives, but says that it isn't ready.
-draining = threading.Event()
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
@@ -33,21 +32,36 @@ def healthz(request: HttpRequest) -> HttpResponse:
     return HttpResponse("ok\n", content_type="text/plain")
 
 
+class Shared(Generic[Answer]):
+    """An answer that one thread works out for all who ask at about the same time."""
+
+    def __init__(self, name: str, seconds: float) -> None:
+        self._thread, self._seconds = ThreadPoolExecutor(1, name), seconds
+        self._answer: Future[Answer] | None = None
+        self._asked = 0.0
+
+    async def get(self, work: Callable[[], Answer]) -> Answer:
+        now = time.monotonic()
+        if self._answer is None or (self._answer.done() and now - self._asked >= self._seconds):
+            self._answer, self._asked = self._thread.submit(work), now
+        return await asyncio.shield(asyncio.wrap_future(self._answer))
+
+
+def connect() -> psycopg.Connection[Any]:
+    return psycopg.connect(**connections["default"].get_connection_params(), autocommit=True)
+
+
 class Database:
-    """Asked over a connection of its own. Through the pool, load alone would take every web out of service."""
+    """Asked over a connection of its own. Through the pool, load alone would make every web unready."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "readiness")
         self._connection: psycopg.Connection[Any] | None = None
-        self._asking: Future[str] | None = None
-        self._asked = 0.0
+        self._trouble = Shared[str]("readiness", REMEMBERED_SECONDS)
 
     def _ask(self) -> str:
         for _ in range(2):  # the first try may be on a connection from before a restart
             try:
-                self._connection = self._connection or psycopg.connect(
-                    **connections["default"].get_connection_params(), autocommit=True
-                )
+                self._connection = self._connection or connect()
                 if self._connection.execute("SELECT pg_is_in_recovery()").fetchone() == (False,):
                     return ""
                 self.close()
@@ -57,11 +71,8 @@ class Database:
         return NO_DATABASE
 
     async def trouble(self) -> str:
-        now = time.monotonic()
-        if self._asking is None or (self._asking.done() and now - self._asked > REMEMBERED_SECONDS):
-            self._asking, self._asked = self._thread.submit(self._ask), now
         try:
-            return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(self._asking)), ANSWER_SECONDS)
+            return await asyncio.wait_for(self._trouble.get(self._ask), ANSWER_SECONDS)
         except TimeoutError:
             return NO_DATABASE
 

@@ -18,6 +18,7 @@ from inference.gateway.directory import Grant, Route, Source
 from inference.gateway.errands import Errands
 from inference.gateway.forwarding import forward
 from inference.gateway.inquiries import OPERATIONS, Inquiry, Operation, read_document
+from inference.gateway.journal import Journal
 from inference.gateway.knowledge import Knowledge
 from inference.gateway.refusals import (
     Refusal,
@@ -31,6 +32,7 @@ from inference.gateway.room import Room
 from inference.gateway.sharing import check_regions, confine
 from inference.gateway.upkeep import Upkeep
 from inference.gateway.visits import Visit
+from tenants.draining import draining
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class Gateway:
         self._redis_url, self._source, self._salt = redis_url, source, salt
         self._calls: set[Call] = set()
         self._numbers, self._room = count(1), Room()
-        self.draining = False  # once set, it still answers whatever arrives, but says that it isn't ready
+        self.journal = Journal()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -62,6 +64,7 @@ class Gateway:
             try:
                 await self._route(scope, call)
             except Refusal as refusal:
+                self.journal.refused(scope, call, refusal)
                 await call.refuse(refusal)
         except asyncio.CancelledError:
             if call.overdue and not call.begun:
@@ -69,9 +72,17 @@ class Gateway:
                 await call.refuse(Refusal(408, "request_timeout", message))
             elif not (call.left or call.begun):
                 await call.refuse(restarting())
+        except Exception:
+            call.status = 500
+            self.journal.name(scope, call)  # the server logs it
+            raise
         finally:
             self._calls.discard(call)
             call.close()
+            if call.key:  # not a probe
+                self.journal.statuses[call.status] += 1
+                if self.journal.verbose:
+                    self.journal.ended(scope, call)
         return None
 
     async def _route(self, scope: Message, call: Call) -> None:
@@ -105,7 +116,7 @@ class Gateway:
         if path not in ("/livez", "/readyz", "/healthz"):
             routes = ", ".join(["/v1/models", *OPERATIONS])
             raise Refusal(404, "unknown_url", f"There is nothing at {path[:200]}. The routes are: {routes}.")
-        if path == "/readyz" and self.draining:
+        if path == "/readyz" and draining.is_set():
             raise restarting()
         if path != "/livez" and not (self._counters.open and self._knowledge.complete):
             raise unmetered()

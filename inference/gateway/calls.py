@@ -41,7 +41,7 @@ class Call:
 
     __slots__ = (
         *("_listener", "_receive", "_room", "_send", "_size", "_task", "arrived", "begun", "deadline"),
-        *("headers", "id", "key", "left", "overdue", "produced", "tenant", "unread", "waiting_for"),
+        *("headers", "id", "key", "left", "overdue", "produced", "status", "tenant", "unread", "waiting_for"),
     )
 
     def __init__(self, call_id: str, receive: Receive, send: Send, room: Room) -> None:
@@ -52,7 +52,7 @@ class Call:
         self.waiting_for, self.deadline = Wait.BODY, self.arrived + BODY_SECONDS
         self.headers = [(b"x-request-id", call_id.encode())]
         self.key = b""  # its digest
-        self.tenant = self._size = 0
+        self.tenant = self.status = self._size = 0
         self.produced = 0  # output tokens so far
         self.unread = True
         self.begun = self.left = self.overdue = False
@@ -108,7 +108,7 @@ class Call:
         return b"".join(pieces)
 
     async def begin(self, status: int, headers: Headers) -> None:
-        self.begun = True
+        self.begun, self.status = True, status
         self.expect(Wait.READER, READER_SECONDS)
         start = {"type": "http.response.start", "status": status, "headers": [*headers, *self.headers]}
         await self._send(start)

@@ -88,8 +88,10 @@ def gateway(host: str, port: int) -> None:
     _without_cluster_secrets()
     from inference.gateway import server
     from inference.source import new_gateway
+    from portal.operations import pulse
 
     app = new_gateway()
+    pulse.start_for_gateway(app.journal.statuses)
     gc.freeze()
     try:
         server.serve(app, host, port)

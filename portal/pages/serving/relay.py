@@ -18,6 +18,8 @@ from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.db import connection
 
+from tenants import request_ids
+
 log = logging.getLogger(__name__)
 
 Event = dict[str, Any]
@@ -101,6 +103,7 @@ async def events_of(response: httpx.Response) -> AsyncIterator[Event]:
 
 async def _ask(secret: str, body: bytes, events: asyncio.Queue[Event]) -> None:
     headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/json"}
+    headers["X-Request-Id"] = request_ids.current.get()
     url, known_by = f"{settings.GATEWAY_URL}/chat/completions", time.monotonic() + NEW_KEY_SECONDS
     trouble = UNREACHABLE
     try:
