@@ -1,30 +1,29 @@
 """Stopping a server so that no client notices. It loads no Django, so the gateway can use it."""
 
 import signal
-import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 import uvicorn
 
-# Set once this process has been told to stop. Readiness is false from then on.
-draining = threading.Event()
+KEEP_ALIVE_SECONDS = 100  # longer than a proxy in front keeps an idle connection, so that it closes first
 
 
 class DrainingServer(uvicorn.Server):
-    """On TERM it goes on serving for `notice` seconds, while the proxy learns that it is not ready.
+    """On TERM it calls `unready`, and goes on serving for `notice` seconds while the proxy learns of that.
 
     Then it stops listening, asks sockets to reconnect, and gives open requests the configuration's
     `timeout_graceful_shutdown` to end. Ctrl-C, or a second TERM, skips the notice.
     """
 
-    def __init__(self, config: uvicorn.Config, notice: float = 0) -> None:
+    def __init__(self, config: uvicorn.Config, unready: Callable[[], None], notice: float = 0) -> None:
         super().__init__(config)
-        self._notice = notice
+        self._unready, self._notice = unready, notice
         self._closes_at: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        draining.set()
+        self._unready()
         if sig == signal.SIGTERM and self._notice and self._closes_at is None:
             self._closes_at = time.monotonic() + self._notice
         else:

@@ -9,13 +9,16 @@ import uvicorn
 from inference.gateway.app import Gateway
 from inference.gateway.calls import READER_SECONDS
 from inference.gateway.protocol import Protocol
+from tenants.draining import KEEP_ALIVE_SECONDS, DrainingServer
 
 BACKLOG = 4096
-KEEP_ALIVE_SECONDS = 100  # longer than a proxy in front keeps an idle connection, so that it closes first
 DRAIN_SECONDS = 30
 
 
-def server_of(gateway: Gateway, drain_seconds: int = DRAIN_SECONDS) -> uvicorn.Server:
+def server_of(gateway: Gateway, drain_seconds: int = DRAIN_SECONDS, notice: int = 0) -> uvicorn.Server:
+    def unready() -> None:
+        gateway.draining = True
+
     config = uvicorn.Config(
         gateway,
         interface="asgi3",
@@ -31,10 +34,12 @@ def server_of(gateway: Gateway, drain_seconds: int = DRAIN_SECONDS) -> uvicorn.S
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=drain_seconds,
     )
-    return uvicorn.Server(config)
+    return DrainingServer(config, unready, notice)
 
 
-def serve(gateway: Gateway, host: str, port: int) -> None:
+def serve(
+    gateway: Gateway, host: str, port: int, drain_seconds: int = DRAIN_SECONDS, notice: int = 0
+) -> None:
     # Each stream takes two files.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -44,4 +49,4 @@ def serve(gateway: Gateway, host: str, port: int) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * READER_SECONDS)
     # A request leaves no cycles, and looking for them among thousands of open streams is slow.
     gc.set_threshold(20_000, 10, 10)
-    server_of(gateway).run([listener])
+    server_of(gateway, drain_seconds, notice).run([listener])

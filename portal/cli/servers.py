@@ -4,9 +4,11 @@ import gc
 import importlib.util
 import os
 import socket
-import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -57,6 +59,13 @@ def _work(queue: str) -> None:
     app.start(["--quiet", "worker", f"--queues={queue}", name, *threads, *quiet])
 
 
+def _stopping(drain: int) -> Callable[[Any], Any]:
+    seconds = partial(click.option, type=click.IntRange(0), show_default=True, metavar="SECONDS")
+    notice = seconds("--notice", default=0, help="After TERM, how long to go on serving while /readyz fails.")
+    rest = seconds("--drain", default=drain, help="Then, how long open requests have to end.")
+    return lambda command: notice(rest(command))
+
+
 @click.group()
 def serve() -> None:
     """Run one of Moorage's processes."""
@@ -65,25 +74,33 @@ def serve() -> None:
 @serve.command()
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", default=8000, show_default=True, type=click.IntRange(1, 65535))
-def web(host: str, port: int) -> None:
+@_stopping(drain=5)
+def web(host: str, port: int, notice: int, drain: int) -> None:
     """The portal, the admin, the REST API and the WebSockets."""
     import uvicorn
 
     _without_cluster_secrets()
-    uvicorn.run(
+    from portal.health import draining
+    from tenants.draining import KEEP_ALIVE_SECONDS, DrainingServer
+
+    config = uvicorn.Config(
         "portal.asgi:application",
         host=host,
         port=port,
         lifespan="off",
         log_config=None,
-        timeout_graceful_shutdown=5,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain,
     )
+    with suppress(KeyboardInterrupt):
+        DrainingServer(config, draining.set, notice).run()
 
 
 @serve.command()
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", default=8001, show_default=True, type=click.IntRange(1, 65535))
-def gateway(host: str, port: int) -> None:
+@_stopping(drain=30)
+def gateway(host: str, port: int, notice: int, drain: int) -> None:
     """The OpenAI-compatible API. Run as many as you need."""
     _without_cluster_secrets()
     from inference.gateway import server
@@ -94,7 +111,7 @@ def gateway(host: str, port: int) -> None:
     pulse.start_for_gateway(app.journal.statuses)
     gc.freeze()
     try:
-        server.serve(app, host, port)
+        server.serve(app, host, port, drain, notice)
     except OSError as error:
         raise click.ClickException(f"The gateway can't listen on {host}:{port}: {error.strerror}") from None
 
@@ -157,20 +174,11 @@ def sites() -> None:
 def beat() -> None:
     """The clock. It is safe to run two."""
     _without_cluster_secrets()
-    from redis import RedisError
-
     from portal.celery import app
     from portal.operations import pulse
 
     pulse.start_for_beat()
-    while True:
-        try:
-            app.start(["--quiet", "beat"])
-            return
-        except RedisError as error:
-            # RedBeat gives up when its lock is gone, as it is after Redis has been away. Queue for it again.
-            click.echo(f"The clock lost its lock, and is starting again: {error}", err=True)
-            time.sleep(1)
+    app.start(["--quiet", "beat"])
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": []})
