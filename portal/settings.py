@@ -61,6 +61,10 @@ check_hub(HUB_URL, HUB_SECRET, DOMAIN)
 NOTEBOOK_COMMAND: str = env.str("NOTEBOOK_COMMAND", "jupyter lab")
 
 SECRET_KEY: str = env.str("SECRET_KEY")
+SECRET_KEY_FALLBACKS: list[str] = env.list("SECRET_KEY_FALLBACKS", default=[])
+KEEP_DAYS = {
+    kind: env.int(f"KEEP_{kind.upper()}_DAYS", 0) for kind in ("scripts", "calls", "requests", "people")
+}
 DEBUG: bool = env.bool("DEBUG", False)
 OWN_HOSTS: list[str] = [f".{DOMAIN}", *env.list("ALLOWED_HOSTS", default=[])]
 # Tenants' custom domains are in the database, so portal.hosts checks the host instead.

@@ -8,8 +8,22 @@ from django.conf import settings
 from django.utils.crypto import salted_hmac
 
 
-def _cipher() -> MultiFernet:
-    secrets = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
+def _id_of(key: str) -> str:
+    return salted_hmac("moorage.key_id", "", key, algorithm="sha256").hexdigest()[:12]
+
+
+def current_key_id() -> str:
+    """Tells keys apart, and gives none away."""
+    return _id_of(settings.SECRET_KEY)
+
+
+def known_keys() -> dict[str, str]:
+    """By id, the current one first."""
+    return {_id_of(key): key for key in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)}
+
+
+def _cipher(*, fallbacks: bool = True) -> MultiFernet:
+    secrets = [settings.SECRET_KEY, *(settings.SECRET_KEY_FALLBACKS if fallbacks else ())]
     keys = (salted_hmac("moorage.sealing", "", secret, algorithm="sha256").digest() for secret in secrets)
     return MultiFernet([Fernet(urlsafe_b64encode(key)) for key in keys])
 
@@ -18,8 +32,8 @@ def seal(text: str) -> str:
     return _cipher().encrypt(text.encode()).decode()
 
 
-def unseal(sealed: str) -> str:
-    return _cipher().decrypt(sealed).decode()
+def unseal(sealed: str, *, fallbacks: bool = True) -> str:
+    return _cipher(fallbacks=fallbacks).decrypt(sealed).decode()
 
 
 def digest_of(secret: str) -> str:

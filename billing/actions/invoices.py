@@ -17,6 +17,7 @@ from billing.rating.lines import Item
 from billing.rating.money import percent_of, spelled
 from billing.rating.periods import Period
 from billing.reading.parties import billing_contacts, buyers_of
+from scheduling.models import Restoration
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.actions.letters import post_letter
@@ -57,6 +58,11 @@ def discard_invoice(actor: Actor, invoice: Invoice) -> None:
 
 
 def _next_number(prefix: str) -> str:
+    if restored := Restoration.objects.filter(numbers_confirmed_at=None).last():
+        raise Conflict(
+            f"Moorage was restored from {restored}, and the next number may have been used since. "
+            "On a server, run: moorage backup confirm-numbers"
+        )
     series, _ = Series.objects.get_or_create(prefix=prefix)
     series.last += 1
     series.save()

@@ -60,7 +60,8 @@ def standing(logins: QuerySet[HubLogin]) -> Iterable[HubLogin]:
     return [
         login
         for login in rows.exclude(tenant__state=Tenant.State.OFFBOARDED)
-        if login.stamp == login.user.get_session_auth_hash() and SessionStore(login.session_key).load()
+        if login.stamp in (login.user.get_session_auth_hash(), *login.user.get_session_auth_fallback_hash())
+        and SessionStore(login.session_key).load()
     ]
 
 

@@ -10,6 +10,7 @@ from scheduling.models.placement import Occupancy, PlacementPolicy
 from scheduling.models.policy import ClusterPolicy, MeterMark, TierPolicy
 from scheduling.models.quotas import Period, Quota, QuotaOverride, QuotaWarning, Share
 from scheduling.models.reservations import Maintenance, Reservation
+from scheduling.models.restorations import Restoration
 from scheduling.models.uploads import Upload
 from scheduling.models.workloads import Cause, Workload, WorkloadDependency
 
@@ -36,6 +37,7 @@ __all__ = [
     "QuotaOverride",
     "QuotaWarning",
     "Reservation",
+    "Restoration",
     "Run",
     "Share",
     "Shortfall",

@@ -9,6 +9,7 @@ from scheduling.models.ids import new_workload_id
 from scheduling.models.reservations import Reservation
 from scheduling.sbatch import Condition
 from tenants.models import Project, User
+from tenants.sealing import current_key_id
 from tenants.tiers import TIER_CHOICES, Tier
 
 
@@ -86,6 +87,8 @@ class Workload(models.Model):
     kept = models.BooleanField(
         default=False, db_default=False, help_text="Moorage wrote its script, and gives it a secret."
     )
+    # Null only if a release from before this column wrote the row.
+    secret_key_id = models.CharField(max_length=12, null=True, default=current_key_id, editable=False)  # noqa: DJ001
     tier = models.CharField(max_length=12, choices=TIER_CHOICES, blank=True)
     submission = models.JSONField(default=dict, help_text="The request as it was made, script included.")
     idempotency_key = models.CharField(max_length=220, blank=True)

@@ -15,6 +15,7 @@ from django.utils.crypto import salted_hmac
 from federation.actions.links import find_link
 from federation.models.links import networks_in
 from scheduling.models import Attempt, Move
+from scheduling.secrets import key_of
 
 MOST_PEERS = 4096
 MOST_BYTES = 2**60
@@ -82,7 +83,10 @@ def last_move_of(attempt: Attempt) -> Move | None:
 def _secret(move: Move, purpose: str) -> bytes:
     """Both site workers work it out, so it is never stored."""
     return salted_hmac(
-        f"scheduling.move.{purpose}", f"{move.workload_id}:{move.pk}", algorithm="sha256"
+        f"scheduling.move.{purpose}",
+        f"{move.workload_id}:{move.pk}",
+        key_of(move.workload_id),
+        algorithm="sha256",
     ).digest()
 
 

@@ -19,7 +19,9 @@ from scheduling.actions.stopping import cancel_workload
 from scheduling.demands import Demands
 from scheduling.models import Attempt, Workload
 from scheduling.models.attempts import TAG_PREFIX
+from scheduling.models.ids import ID_LENGTH
 from scheduling.sbatch import Shape
+from scheduling.site.catching_up import take_up
 from tenants import slurm_names
 from tenants.access import Actor
 from tenants.models import Project, User
@@ -42,13 +44,21 @@ def _covers(attempt: Attempt, job: Job) -> bool:
     return attempt.ended_at is None or job.submitted is None or job.submitted <= attempt.ended_at
 
 
-def _tagged(cluster: Cluster, job: Job) -> Attempt | None:
-    """The attempt that the job's tag names. Anyone can copy a tag, so the account has to agree."""
+def _tag_of(job: Job) -> tuple[str, int] | None:
+    """A workload's id, and an attempt's number."""
     workload_id, _, number = (
         job.comment.removeprefix(TAG_PREFIX).removesuffix(PLACEHOLDER_MARK).partition(":")
     )
     if not (job.comment.startswith(TAG_PREFIX) and number.isdecimal() and len(number) < 9):
         return None
+    return workload_id, int(number)
+
+
+def _tagged(cluster: Cluster, job: Job) -> Attempt | None:
+    """The attempt that the job's tag names. Anyone can copy a tag, so the account has to agree."""
+    if (tag := _tag_of(job)) is None:
+        return None
+    workload_id, number = tag
     ids = Attempt.objects.filter(cluster=cluster, workload=workload_id, number=number).values_list(
         "pk", flat=True
     )
@@ -129,6 +139,8 @@ def _claim(cluster: Cluster, job: Job) -> Attempt | None:
     attempt = _adopt(cluster, job)
     if attempt and tagged and tagged.slurm_job_id != job.root_id and not job.state.ended:
         cancel_workload(SENT_TWICE, attempt.workload)
+    elif attempt and not tagged and (tag := _tag_of(job)):
+        take_up(attempt.workload, job, tag[0][:ID_LENGTH])
     return attempt
 
 

@@ -23,6 +23,7 @@ from scheduling.moves.orders import last_move_of, orders_for
 from scheduling.moves.scripts import as_movable
 from scheduling.sbatch import JobSpec
 from scheduling.secrets import workload_secret
+from scheduling.site.catching_up import HELD, catching_up
 from scheduling.submission import Submission
 from scheduling.waits import WAITS
 from tenants import slurm_names
@@ -134,7 +135,7 @@ def _take_up(
     """Mark what is about to be sent, by Unix user. The mark is committed before sbatch runs."""
     settled = looked_at - timedelta(seconds=settings.SLURM_TIMEOUT)
     waiting = ClusterPolicy.objects.filter(cluster=cluster).values_list("waiting", flat=True).first() or {}
-    by_user, touched = defaultdict(list), []
+    by_user, touched, restored = defaultdict(list), [], catching_up()
     for attempt in states.locked_attempts(requests):
         request, workload = requests[attempt.pk], attempt.workload
         assert workload.user is not None
@@ -149,6 +150,8 @@ def _take_up(
         elif workload.cancelled_by:
             states.end_attempt(attempt, Cause.CANCELLED, "It was cancelled before it reached Slurm.")
             finish_request(request, "Cancelled before it was sent")
+        elif restored and workload.created_at < restored.restored_at:
+            _wait(attempt, request, HELD)
         elif why := waiting.get(workload.user.email):
             _wait(attempt, request, why, sent_at=None)
         else:

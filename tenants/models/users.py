@@ -1,4 +1,5 @@
 import hashlib
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -90,7 +91,13 @@ class User(AbstractBaseUser, PermissionsMixin):
 
     def get_session_auth_hash(self) -> str:
         """Always 64 characters, since a hub login stores it."""
-        plain = super().get_session_auth_hash()
+        return self._in_this_epoch(super().get_session_auth_hash())
+
+    def get_session_auth_fallback_hash(self) -> Iterator[str]:
+        """Django's own would let a login from an earlier epoch back in while keys are rotated."""
+        return map(self._in_this_epoch, super().get_session_auth_fallback_hash())
+
+    def _in_this_epoch(self, plain: str) -> str:
         if not self.login_epoch:
             return plain
         return hashlib.sha256(f"{plain}{self.login_epoch}".encode()).hexdigest()
