@@ -265,6 +265,7 @@ CELERY_IMPORTS = [
     "inference.tasks",
     "portal.approvals.tasks",
     "portal.notebooks.tasks",
+    "portal.safekeeping.tasks",
     "scheduling.bmc_tasks",
     "scheduling.files.tasks",
     "scheduling.hardware_tasks",
@@ -300,6 +301,7 @@ CELERY_BEAT_SCHEDULE = {
         ("events", "billing.record_events", 2),
         ("levels", "billing.watch_levels", 12),
         ("exports", "billing.write_exports", 12),
+        ("retention", "safekeeping.apply_retention", 720),
     )
 }
 CELERY_BEAT_SCHEDULE["spending"] = {

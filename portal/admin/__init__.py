@@ -15,3 +15,4 @@ admin.site.unregister([Authenticator, EmailAddress, Group])
 
 import_module("portal.approvals.admin")
 import_module("portal.notebooks.admin")
+import_module("portal.safekeeping.admin")

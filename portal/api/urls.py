@@ -21,6 +21,7 @@ from portal.api.site import SiteFile
 from portal.approvals.api import Approvals
 from portal.approvals.rules_api import ApprovalRules
 from portal.notebooks.api import NotebookProfiles, Notebooks
+from portal.safekeeping.api import Erasure, KnownPeople, PersonalExport
 from scheduling.api.contracts import Contracts, Offboarding
 from scheduling.api.deployments import Deployments
 from scheduling.api.files import FileContent, Files, OwnUnixAccount, UploadPieces, Uploads
@@ -119,6 +120,9 @@ urlpatterns = [
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("site/", SiteFile.as_view(), name="site"),
     path("tenants/<slug:slug>/offboard/", Offboarding.as_view(), name="tenant-offboard"),
+    path("tenants/<slug:slug>/personal-data/", KnownPeople.as_view(), name="personal-data"),
+    path("tenants/<slug:slug>/personal-data/erase/", Erasure.as_view(), name="personal-data-erase"),
+    path("tenants/<slug:slug>/personal-data/export/", PersonalExport.as_view(), name="personal-data-export"),
     path("unix-account/", OwnUnixAccount.as_view(), name="unix-account"),
     path("uploads/", Uploads.as_view(), name="uploads"),
     path("uploads/<slug:upload>/", UploadPieces.as_view(), name="upload"),

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from portal.cli.output import json_option, print_fields, print_json, print_table
+from portal.cli.output import json_option, print_fields, print_json, print_table, show_row
+from portal.sandbox import backups
 from portal.sandbox.bmc.state import FAULTS, Hardware
 from portal.sandbox.errors import SandboxError
 from portal.sandbox.fetcher import FAILED, FETCHING, READY
@@ -126,6 +127,30 @@ def fault(node: str, kind: str, gpu: int | None, code: int | None, path: Path, a
         print_json({"node": node, **facts})
     else:
         click.echo(f"{node} is {_in_words(facts)}")
+
+
+@sandbox.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@dir_option
+@json_option
+def backup(folder: Path, path: Path, as_json: bool) -> None:
+    """Back its database and its keys up, into a new FOLDER."""
+    with _opened(path) as box:
+        facts = backups.back_up(box, folder)
+    show_row(facts, list(facts), as_json)
+
+
+@sandbox.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@dir_option
+@click.option("--port", type=click.IntRange(1024, 65536 - PORT_COUNT), help="As for up.")
+@json_option
+def restore(folder: Path, path: Path, port: int | None, as_json: bool) -> None:
+    """Make a new sandbox from the backup in FOLDER."""
+    with _opened(path) as box:
+        facts = backups.restore(box, folder, port)
+    show_row(facts, list(facts), as_json)
+    _say(f"\nTo start it: {_command(box, 'up')}")
 
 
 def _hardware(hardware: Hardware) -> dict[str, Any]:

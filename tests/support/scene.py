@@ -55,6 +55,7 @@ AREAS = [
         "power",
         "loans",
         "deployments",
+        "personal_data",
     ]
 ]
 CLUSTER_ROUTES = ("detail", "cordon", "drain", "reopen", "remove", "plan", "manage")

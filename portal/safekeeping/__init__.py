@@ -1,0 +1,1 @@
+"""Backups, rotation of the secret key, retention, and personal data. They concern every app."""
