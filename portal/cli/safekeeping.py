@@ -1,4 +1,4 @@
-"""Backups, the secret key and retention. These run on a server, with its settings, and need no web process."""
+"""Backups, the secret key and retention. These run on a server, and need no web process."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
 NEXT = (
-    "Start the web process and apply your site file. Then start the others, and watch `moorage backup status`.",
+    "Start the web process, apply your site file, start the others, and watch `moorage backup status`.",
     "No invoice is issued until you run `moorage backup confirm-numbers`.",
 )
 

@@ -32,7 +32,7 @@ class TenantWithPersonalDataAdmin(TenantWithOffboardingAdmin):
         label="Export people",
         icon="download",
         question="Export the personal data of {}?",
-        effect="You get one JSON file, with people's scripts in it. The tenant's audit log shows that you did.",
+        effect="You get one JSON file, with people's scripts in it. The tenant's audit log shows it.",
         form=WhoseForm,
     )
     def export_people(self, actor: Actor, tenant: Tenant, email: str) -> HttpResponse:
@@ -48,7 +48,8 @@ class TenantWithPersonalDataAdmin(TenantWithOffboardingAdmin):
         icon="person_remove",
         question="Erase personal data from {}?",
         effect="This can't be undone. Their roles, credentials and scripts go, and a pseudonym takes their "
-        "place in the ledger and the audit log. Invoices and totals stay. To erase everyone, offboard it first.",
+        "place in the ledger and the audit log. Invoices and totals stay. "
+        "To erase everyone, offboard it first.",
         form=ErasureForm,
         danger=True,
     )

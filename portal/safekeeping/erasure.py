@@ -13,7 +13,8 @@ from django.db import connection, models, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from billing.models import Buyer, ImportedRun, Invoice, InvoicePdf, Line
+from billing.models import Buyer, Invoice, InvoicePdf, Line
+from billing.models.history import ImportedRun
 from inference.models import Call, Endpoint, Key
 from portal.safekeeping.people import (
     ERASED_DOMAIN,

@@ -10,7 +10,8 @@ from django.contrib.sessions.models import Session
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from billing.models import Invoice, ServiceLevel
+from billing.models import Invoice
+from billing.models.levels import ServiceLevel
 from inference.models import Call
 from portal.safekeeping.erasure import erase_people
 from scheduling.models import Workload
