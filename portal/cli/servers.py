@@ -80,9 +80,12 @@ def web(host: str, port: int, notice: int, drain: int) -> None:
     import uvicorn
 
     _without_cluster_secrets()
+    from portal.hardening.server import BOUNDS
     from portal.health import draining
+    from portal.operations import pulse
     from tenants.draining import KEEP_ALIVE_SECONDS, DrainingServer
 
+    pulse.start_for_web()
     config = uvicorn.Config(
         "portal.asgi:application",
         host=host,
@@ -91,6 +94,7 @@ def web(host: str, port: int, notice: int, drain: int) -> None:
         log_config=None,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=drain,
+        **BOUNDS,
     )
     with suppress(KeyboardInterrupt):
         DrainingServer(config, draining.set, notice).run()
