@@ -1,6 +1,7 @@
 """Whether a web process lives, and whether it should be sent requests."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,8 +10,6 @@ from typing import Any, Generic, TypeVar
 import psycopg
 from django.db import Error, connection, connections
 from django.http import HttpRequest, HttpResponse
-
-from tenants.draining import draining
 
 Answer = TypeVar("Answer")
 Message = MutableMapping[str, Any]
@@ -21,6 +20,9 @@ Application = Callable[[Message, Receive, Send], Awaitable[None]]
 ANSWER_SECONDS = 2
 REMEMBERED_SECONDS = 1  # anyone may ask, so asking must cost the database nothing more
 NO_DATABASE = "The database is not answering."
+
+# Set when the process is told to stop. It still answers whatever arrives, but says that it isn't ready.
+draining = threading.Event()
 
 
 def healthz(request: HttpRequest) -> HttpResponse:

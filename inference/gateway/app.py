@@ -32,7 +32,6 @@ from inference.gateway.room import Room
 from inference.gateway.sharing import check_regions, confine
 from inference.gateway.upkeep import Upkeep
 from inference.gateway.visits import Visit
-from tenants.draining import draining
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +52,7 @@ class Gateway:
         self._redis_url, self._source, self._salt = redis_url, source, salt
         self._calls: set[Call] = set()
         self._numbers, self._room = count(1), Room()
+        self.draining = False  # once set, it still answers whatever arrives, but says that it isn't ready
         self.journal = Journal()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -116,7 +116,7 @@ class Gateway:
         if path not in ("/livez", "/readyz", "/healthz"):
             routes = ", ".join(["/v1/models", *OPERATIONS])
             raise Refusal(404, "unknown_url", f"There is nothing at {path[:200]}. The routes are: {routes}.")
-        if path == "/readyz" and draining.is_set():
+        if path == "/readyz" and self.draining:
             raise restarting()
         if path != "/livez" and not (self._counters.open and self._knowledge.complete):
             raise unmetered()
