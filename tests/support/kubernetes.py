@@ -1,10 +1,7 @@
 """A real Kubernetes control plane from conda-forge. No kubelet runs, so tests play its part."""
 
-import asyncio
-import fcntl
 import ipaddress
 import secrets
-import shutil
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
@@ -18,8 +15,7 @@ from federation.kubernetes import names
 from federation.kubernetes.client import Kubernetes, manifest
 from federation.kubernetes.errors import KubernetesError
 from federation.kubernetes.kubeconfig import Kubeconfig, write_kubeconfig
-from portal.sandbox.downloads import CHANNEL, cache_folder
-from tests.support import stack
+from tests.support import conda, stack
 from tests.support.waiting import until
 
 PACKAGES = ["etcd", "kubernetes-server 1.34.*", "kubernetes-client 1.34.*"]
@@ -31,31 +27,8 @@ CONTROLLERS = (
 )
 
 
-async def _install(work):
-    import rattler
-
-    gateway = rattler.Gateway(cache_dir=work / "index")
-    machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve([CHANNEL], PACKAGES, gateway=gateway, virtual_packages=machine)
-    await rattler.install(records, work / "prefix", cache_dir=work / "packages", show_progress=False)
-
-
 def programs():
-    """The folder that holds them. They are fetched once."""
-    folder = cache_folder() / "kubernetes-1.34"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / "kubernetes.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            work = folder.parent / "kubernetes-download"
-            shutil.rmtree(work, ignore_errors=True)
-            asyncio.run(_install(work))
-            (work / "bin").mkdir()
-            for name in PROGRAMS:
-                (work / "prefix/bin" / name).resolve().rename(work / "bin" / name)
-            (work / "bin").rename(folder)
-            shutil.rmtree(work)
-    return folder
+    return conda.fetched("kubernetes-1.34", PACKAGES, PROGRAMS)
 
 
 def certificate(name, organisation="tests"):
