@@ -8,6 +8,8 @@ from django.core.cache.backends.redis import RedisCache
 from django.core.management import call_command
 from redis import RedisError
 
+from portal.hardening.signed_cache import SignedClient
+
 TABLE = "portal_signin_cache"
 # A second step's code works once, whatever becomes of Redis.
 ALWAYS_IN_DATABASE = "allauth.mfa.totp.used"
@@ -26,6 +28,10 @@ def _digest(key: str, _prefix: str, _version: int) -> str:
 
 class Cache(RedisCache):
     _database = DatabaseCache(TABLE, {"KEY_FUNCTION": _digest, "OPTIONS": {"MAX_ENTRIES": 100_000}})
+
+    def __init__(self, server: str, params: dict[str, Any]) -> None:
+        super().__init__(server, params)
+        self._class = SignedClient
 
     def _ask(self, method: str, key: Any, *arguments: Any, **options: Any) -> Any:
         if not str(key).startswith(ALWAYS_IN_DATABASE):

@@ -24,13 +24,14 @@ def ask_to_look(actor: Actor, tenant: Tenant, reason: str) -> str:
     lock_tenant(tenant)
     audit.record(actor, "tenant.view", tenant.slug, tenant, reason=reason)
     ticket = secrets.token_hex(32)
-    cache.set(f"look:{tenant.pk}:{ticket}", actor.user.pk, TICKET_SECONDS)
+    # As text, which the cache signs. It doesn't sign a number.
+    cache.set(f"look:{tenant.pk}:{ticket}", str(actor.user.pk), TICKET_SECONDS)
     return f"{tenant.home_url}/accounts/look/?ticket={ticket}"
 
 
 def redeem_ticket(tenant: Tenant, ticket: str) -> User | None:
     key = f"look:{tenant.pk}:{ticket}"
     holder = cache.get(key) if len(ticket) == 64 and ticket.isalnum() else None
-    if holder is None or not cache.delete(key):
+    if not isinstance(holder, str) or not cache.delete(key):
         return None
     return User.objects.filter(pk=holder, is_active=True, is_superuser=True).first()
