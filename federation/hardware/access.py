@@ -60,7 +60,7 @@ class Login:
     def from_json(cls, content: bytes) -> "Login":
         try:
             given = json.loads(content)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise ValueError("it isn't JSON") from None
         if not isinstance(given, dict) or not {"user", "password"} <= set(given):
             raise ValueError('it needs "user" and "password"')

@@ -58,11 +58,16 @@ def run_here(source: str, stdin: str, timeout: float) -> Reply:
     return run_process([sys.executable, "-I", "-S", "-c", source], environment, stdin, timeout)
 
 
-def _outcome(target: Target, answer: Mapping[str, str]) -> Outcome:
+def _outcome(target: Target, answer: object) -> Outcome:
+    if not isinstance(answer, dict) or not all(isinstance(value, str) for value in answer.values()):
+        return NoReading(f"The answer about {target.host} is damaged.")
     if "body" not in answer:
         why = answer.get("error", f"had not answered when the sweep's {ALL_SECONDS:g} s were over")
         return NoReading(f"{target.host} {''.join(filter(str.isprintable, why)).rstrip('.')}.")
-    body = zlib.decompressobj().decompress(base64.b64decode(answer["body"]), probe.MOST_BYTES)
+    try:
+        body = zlib.decompressobj().decompress(base64.b64decode(answer["body"]), probe.MOST_BYTES)
+    except (ValueError, zlib.error):
+        return NoReading(f"The answer about {target.host} is damaged.")
     try:
         return read_gpus(body.decode(errors="replace"))
     except NoReading as error:
@@ -78,10 +83,10 @@ def fetch(targets: Mapping[str, Target], run: RunPython = run_here) -> dict[str,
     request = json.dumps({"targets": shuffled, "each": EACH_SECONDS, "all": ALL_SECONDS})
     try:
         reply = run(PROBE, request, ALL_SECONDS + 10)
-        answers = json.loads(reply.output)
+        answers = dict(json.loads(reply.output))
     except SlurmError as error:
         return dict.fromkeys(targets, NoReading(str(error)))
-    except ValueError:
+    except (ValueError, TypeError, RecursionError):
         why = " ".join(reply.errors.split())[-200:]
         return dict.fromkeys(targets, NoReading(f"python3 could not ask the nodes: {why}"))
     return {name: _outcome(target, answers.get(name, {})) for name, target in targets.items()}

@@ -31,8 +31,8 @@ def count(text: str) -> int | None:
     """A printed count, which Slurm may shorten to `2K`; None when unset or unlimited."""
     if text.lower() in _UNSET:
         return None
-    if not (match := _COUNT.fullmatch(text)):
-        raise ValueError(f"{text!r} is not a count")
+    if len(text) > 40 or not (match := _COUNT.fullmatch(text)):
+        raise ValueError(f"{text[:80]!r} is not a count")
     return round(float(match[1]) * UNITS[match[2]])
 
 
