@@ -1,3 +1,4 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 import tenants.sealing
@@ -38,5 +39,28 @@ class Migration(migrations.Migration):
             field=models.CharField(
                 default=tenants.sealing.current_key_id, editable=False, max_length=12, null=True
             ),
+        ),
+        migrations.CreateModel(
+            name="FoundJob",
+            fields=[
+                (
+                    "found",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="scheduling.workload",
+                    ),
+                ),
+                (
+                    "original",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="scheduling.workload",
+                    ),
+                ),
+            ],
         ),
     ]
