@@ -1,4 +1,9 @@
+from typing import ClassVar, Self
+
 from django.db import models
+from django_scopes import ScopedManager
+
+from scheduling.models.workloads import Workload
 
 
 class Restoration(models.Model):
@@ -13,3 +18,15 @@ class Restoration(models.Model):
 
     def __str__(self) -> str:
         return f"the backup of {self.taken_at:%Y-%m-%d %H:%M} UTC"
+
+
+class FoundJob(models.Model):
+    """A job that was sent after the backup, for a workload that the backup has. It is now a workload too."""
+
+    found = models.OneToOneField(Workload, models.CASCADE, primary_key=True, related_name="+")
+    original = models.ForeignKey(Workload, models.CASCADE, related_name="+")
+
+    objects: ClassVar[models.Manager[Self]] = ScopedManager(tenant="found__project__tenant")
+
+    def __str__(self) -> str:
+        return f"{self.found_id}, sent as {self.original_id}"

@@ -23,7 +23,7 @@ from scheduling.moves.orders import last_move_of, orders_for
 from scheduling.moves.scripts import as_movable
 from scheduling.sbatch import JobSpec
 from scheduling.secrets import workload_secret
-from scheduling.site.catching_up import HELD, catching_up
+from scheduling.site.catching_up import HELD, catching_up, found_for
 from scheduling.submission import Submission
 from scheduling.waits import WAITS
 from tenants import slurm_names
@@ -136,6 +136,7 @@ def _take_up(
     settled = looked_at - timedelta(seconds=settings.SLURM_TIMEOUT)
     waiting = ClusterPolicy.objects.filter(cluster=cluster).values_list("waiting", flat=True).first() or {}
     by_user, touched, restored = defaultdict(list), [], catching_up()
+    sent_before = found_for(Attempt.objects.filter(pk__in=list(requests)))
     for attempt in states.locked_attempts(requests):
         request, workload = requests[attempt.pk], attempt.workload
         assert workload.user is not None
@@ -152,6 +153,12 @@ def _take_up(
             finish_request(request, "Cancelled before it was sent")
         elif restored and workload.created_at < restored.restored_at:
             _wait(attempt, request, HELD)
+        elif (twin := sent_before.get(workload.pk)) and not twin.finished:
+            _wait(attempt, request, f"It goes on as {twin}, which was sent before Moorage was restored.")
+        elif twin:
+            ran = f"It ran as {twin}, which was sent before Moorage was restored."
+            states.end_attempt(attempt, twin.cause, ran, exit_code=twin.exit_code)
+            finish_request(request, ran)
         elif why := waiting.get(workload.user.email):
             _wait(attempt, request, why, sent_at=None)
         else:
