@@ -43,7 +43,7 @@ FAMILIES = {
     "models": _family("state", "Models and services that staff run"),
     "cluster_state": _family("cluster state", "1 for the state that the cluster is in"),
     "cluster_silence_seconds": _family("cluster", "Since the cluster last answered"),
-    "nodes": _family("cluster state", "Nodes, as Slurm last described them"),
+    "nodes": _family("cluster state", "Nodes that are up, draining, down or asleep"),
     "gpus": _family("cluster gpu_model state", "GPUs that are busy, idle or out of service"),
     "uncovered_gpus": _family("cluster", "Reserved GPUs for which there is no working one"),
     "silent_bmcs": _family("cluster", "BMCs whose last poll failed"),

@@ -8,10 +8,25 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Count, F, Func, IntegerField, Min, Q, QuerySet, Sum
+from django.db.models import (
+    Case,
+    Count,
+    Exists,
+    F,
+    Func,
+    IntegerField,
+    Min,
+    OuterRef,
+    Q,
+    QuerySet,
+    Sum,
+    Value,
+    When,
+)
 
-from billing.models import ExportSchedule, LedgerCheck, LedgerDifference
-from federation.models import Cluster, Machine, Node
+from billing.models.exports import ExportSchedule
+from billing.models.history import LedgerCheck, LedgerDifference
+from federation.models import Cluster, Machine, Node, NodeHold
 from federation.slurm.records import NodeState
 from inference.counters import redis, traffic
 from inference.gateway import names
@@ -21,12 +36,14 @@ from portal.operations import roster, tally
 from portal.operations.families import Sample, sample
 from scheduling import queues
 from scheduling.actions.incidents import real_incidents
-from scheduling.models import Emergency, MeterMark, Shortfall, Workload
+from scheduling.models import MeterMark, Shortfall, Workload
+from scheduling.models.power import Emergency
 from tenants.models import ChangeRequest, Letter, Provider, Webhook
 
 Clusters = Mapping[int, str]
 Collector = Callable[[Clusters, datetime], Iterator[Sample]]
 
+ASLEEP = "asleep"  # Slurm has such a node as drained or down, but nothing is wrong with it
 RECENT = timedelta(minutes=5)
 RETRYING_TRIES = 3
 POSTGRES = """
@@ -66,15 +83,20 @@ def fleet(clusters: Clusters, now: datetime) -> Iterator[Sample]:
     nodes: Counter[tuple[int, str]] = Counter()
     gpus: Counter[tuple[int, str, str]] = Counter()
     in_use = Sum(Func(F("busy"), function="jsonb_array_length", output_field=IntegerField()))
-    pools = Node.objects.filter(cluster__in=clusters).order_by().values_list("cluster", "gpu_model", "state")
+    sleeps = NodeHold.objects.filter(
+        holder=NodeHold.SLEEP, machine__cluster=OuterRef("cluster"), machine__name=OuterRef("name")
+    )
+    rows = Node.objects.filter(cluster__in=clusters).order_by()
+    shown = Case(When(Exists(sleeps), then=Value(ASLEEP)), default=F("state"))
+    pools = rows.annotate(shown=shown).values_list("cluster", "gpu_model", "shown")
     for pk, model, state, count, total, busy in pools.annotate(Count("pk"), Sum("gpus"), in_use=in_use):
         nodes[pk, state] += count
         if total:
             free = max(0, total - busy)
             gpus[pk, model, "busy"] += busy
-            gpus[pk, model, "idle"] += free * (state == NodeState.UP)
-            gpus[pk, model, "out"] += free * (state != NodeState.UP)
-    for pk, state in product(clusters, NodeState):
+            gpus[pk, model, "idle"] += free * (state in (NodeState.UP, ASLEEP))
+            gpus[pk, model, "out"] += free * (state not in (NodeState.UP, ASLEEP))
+    for pk, state in product(clusters, (*NodeState, ASLEEP)):
         yield sample("nodes", nodes[pk, state], clusters[pk], state)
     yield from (sample("gpus", n, clusters[pk], model, state) for (pk, model, state), n in gpus.items())
     uncovered = _by("cluster", Shortfall.objects.all(), Sum(F("promised") - F("working")))
