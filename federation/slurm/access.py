@@ -51,7 +51,10 @@ class Access:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        values = json.loads(text)
+        try:
+            values = json.loads(text)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
         if not isinstance(values, dict):
             raise ValueError("it must hold one JSON object")
         known = {field.name: field for field in fields(cls)}

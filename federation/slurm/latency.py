@@ -59,5 +59,5 @@ def read_round_trips(text: str, addresses: Sequence[str]) -> dict[str, RoundTrip
             address: RoundTrip(round(found["ms"], 3)) if "ms" in found else RoundTrip(error=found["error"])
             for address, found in zip(addresses, json.loads(text), strict=True)
         }
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise Unreadable(f"python3 printed {text[:200]!r} instead of round trips") from error

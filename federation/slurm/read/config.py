@@ -8,7 +8,7 @@ from federation.slurm.read.answers import Entry, entries, is_json, reading
 from federation.slurm.records import PARTITION_AT_REST, Partition
 
 _SETTING = re.compile(r"^(\w[\w\[\]]*) *= ?(.*)$", re.MULTILINE)
-_VERSION = re.compile(r"^slurm[\w-]* (\d+)\.(\d+)", re.MULTILINE)
+_VERSION = re.compile(r"^slurm[\w-]* (\d{1,4})\.(\d{1,4})", re.MULTILINE)
 
 
 def read_partitions(text: str) -> list[Partition]:
