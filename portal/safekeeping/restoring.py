@@ -26,8 +26,9 @@ from tenants.sealing import known_keys
 
 # Redis, gateways and integrators still hold ids that were given out after the backup. Were one given again,
 # an old record of usage could be booked to another tenant's key.
+SKIPPED_IDS = 1_000_000
 SKIP_IDS = """
-    SELECT setval(format('%I.%I', schemaname, sequencename), coalesce(last_value, 0) + 1000000)
+    SELECT setval(quote_ident(sequencename), coalesce(last_value, 0) + %s)
     FROM pg_sequences WHERE schemaname = current_schema() AND data_type = 'bigint'::regtype
 """
 NUMBER = re.compile(r"(.{1,45}-[0-9]{4})-([0-9]{1,9})")
@@ -59,7 +60,7 @@ def mark_restored(actor: Actor, taken_at: datetime) -> Restoration:
     now = timezone.now()
     restoration = Restoration.objects.create(taken_at=taken_at, restored_at=now)
     with connection.cursor() as cursor:
-        cursor.execute(SKIP_IDS)
+        cursor.execute(SKIP_IDS, [SKIPPED_IDS])
     Session.objects.all().delete()  # some were ended since
     for request in ChangeRequest.objects.filter(kind=ChangeRequest.Kind.BMC, state__in=ChangeRequest.OPEN):
         # It has probably been carried out, and the machine has new jobs by now.
