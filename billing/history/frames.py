@@ -167,6 +167,8 @@ def _named(rows: Cells, names: list[str]) -> Rows:
 
 def _fixed(lines: Lines, header: str, dashes: str) -> Rows:
     spans = [slice(*found.span()) for found in re.finditer("-+", dashes)]
+    if not is_header(header[span] for span in spans):
+        raise Refused(f"The header's names aren't above their dashes. {ORIGINAL}", "file")
     rows = ((number, [line[span] for span in spans]) for number, line in lines if line.strip(" -"))
     return _named(rows, [name_of(header[span]) for span in spans])
 

@@ -1,8 +1,12 @@
 import os
+import runpy
 import subprocess
 import sys
 
+from django.conf import global_settings
 from django.core.management import call_command
+
+import portal.settings
 
 PRODUCTION = {
     "MOORAGE_URL_BASE": "https://gpus.example",
@@ -13,14 +17,28 @@ PRODUCTION = {
 
 
 def check_deployment(environment):
-    command = [sys.executable, "-m", "portal.cli", "manage", "check", "--deploy"]
+    command = [sys.executable, "-m", "portal.cli", "manage", "check", "--deploy", "--fail-level=DEBUG"]
     return subprocess.run(command, env={"PATH": os.defpath} | environment, capture_output=True, text=True)
 
 
 def test_the_defaults_are_safe():
     done = check_deployment(PRODUCTION)
-    # W021 suggests the browsers' HSTS preload list, which only a domain's owner can choose to join.
-    assert [word for word in done.stderr.split() if word.startswith("(security.")] == ["(security.W021)"]
+    # The one that is silenced suggests browsers' HSTS preload list, which a domain's owner must choose.
+    assert (done.returncode, done.stdout.strip()) == (0, "System check identified no issues (1 silenced).")
+    done = check_deployment(PRODUCTION | {"MOORAGE_HSTS_PRELOAD": "true"})
+    assert (done.returncode, done.stdout.strip()) == (0, "System check identified no issues (0 silenced).")
+
+
+def test_over_https_a_cookie_is_for_one_host_and_no_script(monkeypatch):
+    for name, value in PRODUCTION.items():
+        monkeypatch.setenv(name, value)
+    settings = runpy.run_path(portal.settings.__file__)
+    for cookie in ("SESSION_COOKIE", "CSRF_COOKIE"):
+        name, secure, hidden, site, domain, path = (
+            settings.get(f"{cookie}_{part}", getattr(global_settings, f"{cookie}_{part}"))
+            for part in ("NAME", "SECURE", "HTTPONLY", "SAMESITE", "DOMAIN", "PATH")
+        )
+        assert (name[:7], secure, hidden, site, domain, path) == ("__Host-", True, True, "Lax", None, "/")
 
 
 def test_there_is_no_default_secret_key():

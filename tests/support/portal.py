@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from portal.asgi import application
+from portal.hardening.server import BOUNDS
 from tests.support.browser import Visit
 
 
@@ -15,7 +16,7 @@ def running_portal():
     """Yields its port."""
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(
-        uvicorn.Config(application, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
+        uvicorn.Config(application, lifespan="off", log_config=None, timeout_graceful_shutdown=1, **BOUNDS)
     )
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
