@@ -89,7 +89,7 @@ def secret_key() -> Iterator[Finding]:
             closed += 1
     if closed:
         detail = f"It doesn't open {closed} of the {len(sealed)} stored secrets of providers and webhooks."
-        yield failed("secret key", detail, "Put the earlier MOORAGE_SECRET_KEY back, or set them again.")
+        yield failed("secret key", detail, "Put the earlier key in MOORAGE_SECRET_KEY_FALLBACKS.")
     else:
         yield ok("secret key", f"It opens the {len(sealed)} stored secrets of providers and webhooks.")
 
