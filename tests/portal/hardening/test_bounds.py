@@ -121,7 +121,8 @@ def test_a_socket_is_closed_for_saying_too_much_and_a_session_has_only_so_many(a
     monkeypatch.setattr(sockets, "MOST_OPEN", 1)
     cookie = cookie_of(signed_in(acme.owner))
     with live(port, cookie), live(port, cookie_of(signed_in(acme.member))):
-        with pytest.raises(InvalidStatus, match="403"), live(port, cookie):
+        one_more = live(port, cookie)
+        with pytest.raises(InvalidStatus, match="403"), one_more:
             pass
 
 
