@@ -82,9 +82,9 @@ services:
 
   # The only one that is given clusters' and BMCs' secrets.
   sites:
-    <<: *moorage
+    <<: *beat
     command: serve sites
-    environment: {MOORAGE_SECRETS_DIR: /etc/moorage/secrets}
+    environment: {MOORAGE_SECRETS_DIR: /etc/moorage/secrets, MOORAGE_ALIVE_FILE: /tmp/alive}
     stop_grace_period: 90s
     volumes: ["${MOORAGE_CONFIG:-/etc/moorage}/secrets:/etc/moorage/secrets:ro"]
     networks:

@@ -19,7 +19,8 @@ def event(document, name=""):
 
 class Engine:
     """A script has `input` and `output` tokens, a `word` for each, a `pause` before each, `gate` to wait
-    for `open()`, `die_after` tokens, `packet` bytes at a time, `status` and `body` to fail, or `raw`."""
+    for `open()`, `gate_after` or `die_after` tokens, `packet` bytes at a time, `status` and `body` to fail,
+    or `raw`."""
 
     def __init__(self, secret=""):
         self.secret, self.word = secret, proof.READY
@@ -130,6 +131,8 @@ class Engine:
         for number in range(output):
             if "pause" in script:
                 await asyncio.sleep(script["pause"])
+            if number == script.get("gate_after"):
+                await self._gate.acquire()
             if number == script.get("die_after") or reader.at_eof() or writer.is_closing():
                 raise ConnectionError
             self.output += 1

@@ -87,9 +87,15 @@ class Traefik(Service):
         program = conda.fetched("traefik-3.7", ["traefik 3.7.*"], ["traefik"]) / "traefik"
         self.spawn([program, f"--configFile={self.file}"], env=self.settings)
 
+    def is_ready(self):
+        """It listens before it has read its routes."""
+        with suppress(httpx.TransportError), self.client() as http:
+            return http.get("/readyz").status_code != 404
+        return False
+
     def trust(self):
         return ssl.create_default_context(
-            cadata="".join(map(lambda p: p.read_text(), self.config.glob("certs/*.crt")))
+            cadata="".join(path.read_text() for path in self.config.glob("certs/*.crt"))
         )
 
     def client(self, host=DOMAIN, token="", **options):
@@ -130,7 +136,7 @@ def status(process, path="/readyz"):
 class Production:
     """Each part is a Service, with `start()` and `stop(kill=True)`. `sites` watches the folder `secrets`.
 
-    The stores run on entry to `installation`. Fill the database, by `migrate` or `databases.load`, and `start`.
+    `installation` starts the stores. Fill the database, by `migrate` or `databases.load`, and `start`.
     """
 
     def __init__(self, root, settings):

@@ -1,4 +1,4 @@
-"""PostgreSQL with a synchronous standby, and Redis with a replica and Sentinels, from the files in deploy/."""
+"""PostgreSQL with a synchronous standby, and Redis with a replica and Sentinels, from deploy/."""
 
 import os
 import re
