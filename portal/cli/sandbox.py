@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import subprocess
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,7 @@ import click
 
 from portal.cli.output import json_option, print_fields, print_json, print_table, show_row
 from portal.sandbox import backups
+from portal.sandbox.application import Process
 from portal.sandbox.bmc.state import FAULTS, Hardware
 from portal.sandbox.errors import SandboxError
 from portal.sandbox.fetcher import FAILED, FETCHING, READY
@@ -151,6 +153,18 @@ def restore(folder: Path, path: Path, port: int | None, as_json: bool) -> None:
         facts = backups.restore(box, folder, port)
     show_row(facts, list(facts), as_json)
     _say(f"\nTo start it: {_command(box, 'up')}")
+
+
+@sandbox.command()
+@dir_option
+@json_option
+def doctor(path: Path, as_json: bool) -> None:
+    """Run `moorage doctor` with the sandbox's settings."""
+    with _opened(path) as box:
+        arguments = ["portal.cli", "doctor", *["--json"] * as_json]
+        process = Process(box.folder.root, "doctor", arguments, box.stack().migrate.settings)
+        done = subprocess.run(process.command, env=process.environment())
+    raise SystemExit(done.returncode)
 
 
 def _hardware(hardware: Hardware) -> dict[str, Any]:
