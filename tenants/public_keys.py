@@ -23,7 +23,7 @@ TYPES = (
     "sk-ecdsa-sha2-nistp256@openssh.com",
     "ssh-rsa",
 )
-PRIVATE = re.compile(r"-+ ?BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File")
+PRIVATE = re.compile(r"- ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY|PuTTY-User-Key-File")
 RFC_4716 = re.compile(r"---- BEGIN SSH2 PUBLIC KEY ----\n(.*)\n---- END SSH2 PUBLIC KEY ----", re.DOTALL)
 MAKE_ONE = "Make a new one with: ssh-keygen -t ed25519"
 DAMAGED = "The key is cut short or damaged. Copy all of the .pub file again."

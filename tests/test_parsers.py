@@ -8,7 +8,7 @@ import os
 import random
 import signal
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -69,3 +69,13 @@ def test_a_spoilt_input_is_read_or_refused(name):
 def test_the_fuzzer_finds_a_careless_parsers_crash():
     careless = PARSERS["month"]._replace(read=lambda data: data.split(b"-")[1])
     assert [place.split()[0] for place in crashes_of(careless, random.Random(0), 100)] == ["IndexError"]
+
+
+@pytest.mark.parametrize("name", ["public-key", "script", "host-list", "prompts", "webhook-url", "api-json"])
+def test_a_long_run_of_one_character_takes_a_members_parser_no_quadratic_time(name):
+    parser = PARSERS[name]
+    sample = parser.samples[0].encode()
+    for character in b'- 1a(["\\':
+        for at in (0, len(sample) // 2):
+            with stopping_a_runaway(), suppress(parser.refusals):
+                parser.read(sample[:at] + bytes([character]) * 500_000 + sample[at:])
