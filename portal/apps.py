@@ -1,6 +1,6 @@
 from importlib import import_module
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.db.models.signals import post_migrate
 
 from portal.cache import make_table
@@ -13,4 +13,4 @@ class PortalConfig(AppConfig):
         import_module("portal.celery")
         import_module("portal.live.receivers")
         # Only apps that have models hear of a migration.
-        post_migrate.connect(make_table, sender=self.apps.get_app_config("tenants"))
+        post_migrate.connect(make_table, sender=apps.get_app_config("tenants"))

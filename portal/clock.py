@@ -22,6 +22,8 @@ beat_init.disconnect(schedulers.acquire_distributed_beat_lock)
 class Clock(schedulers.RedBeatScheduler):
     """Whichever holds the lock ticks. The others ask for it again and again."""
 
+    lock: Any
+
     def __init__(self, app: Any, **options: Any) -> None:
         self._redis = redis_clients.client(settings.REDIS_URL, text=True)
         setattr(app, schedulers.REDBEAT_REDIS_KEY, self._redis)
@@ -37,7 +39,7 @@ class Clock(schedulers.RedBeatScheduler):
             if not lock.acquire(blocking=False):
                 return False
             # redis-py's own would add to what is left, and a dead clock's lock would last ever longer.
-            lock.lua_extend = self._redis.register_script(schedulers.LUA_EXTEND_TO_SCRIPT)  # type: ignore[misc]
+            lock.lua_extend = self._redis.register_script(schedulers.LUA_EXTEND_TO_SCRIPT)
             self.lock, self._leading = lock, False
         if not self._leading:
             super().setup_schedule()
