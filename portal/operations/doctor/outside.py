@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -109,10 +110,12 @@ def mail_server() -> Iterator[Finding]:
 
 
 def exports_folder() -> Iterator[Finding]:
-    if not (folder := settings.EXPORTS_DIR):
+    if not settings.EXPORTS_DIR:
         return
+    wanted = Path(settings.EXPORTS_DIR).absolute()  # a worker makes it when it is first needed
+    folder = next(path for path in (wanted, *wanted.parents) if os.path.exists(path))
     if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
-        mend = "Where workers run, make it and let their user write to it."
+        mend = f"Where workers run, make {wanted} and let their user write to it."
         yield warning("exports", f"{folder} is not a folder that this user can write to.", mend)
     elif (free := shutil.disk_usage(folder).free) < LEAST_FREE_BYTES:
         yield warning("exports", f"{folder} has {free / 1e6:,.0f} MB free.", "Move old exports away.")

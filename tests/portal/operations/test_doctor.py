@@ -22,6 +22,8 @@ from tenants.models import Webhook
 from tenants.sealing import seal
 from tests.support import stack
 from tests.support.kubernetes import certificate
+from tests.support.stores import Redises, running
+from tests.support.waiting import until
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -144,3 +146,30 @@ def test_where_the_secrets_are_a_real_cluster_is_tried(lab, tmp_path):
     assert [found.state for found in examine() if found.check == "access lab"] == ["ok"]
     (tmp_path / "lab.json").write_text("{}")
     assert "lacks partitions_file" in failures()["access lab"]
+
+
+def test_a_sentinel_that_has_stopped_is_named(settings):
+    with running(Redises) as redises:
+        settings.REDIS_URL = redises.url
+
+        def found():
+            return {one.check: one for one in stores.redis_server()}
+
+        until(lambda: {one.state for one in found().values()} == {"ok"}, "a quorum", explain=found)
+        (stopped := redises.sentinels[-1]).stop(kill=True)
+        assert f":{stopped.port}: " in found()["redis sentinels"].detail
+
+
+@pytest.mark.parametrize(
+    ("standbys", "names", "state"),
+    [(1, "*", "ok"), (1, "", "warning"), (0, "", "warning"), (0, "*", "failed")],
+)
+def test_only_a_connected_synchronous_standby_is_well(standbys, names, state):
+    assert stores._standby(standbys, names).state == state
+
+
+def test_the_exports_folder_has_to_be_one_that_a_worker_could_make(settings, tmp_path):
+    settings.EXPORTS_DIR = str(tmp_path / "later/exports")
+    assert "free" in next(outside.exports_folder()).detail
+    (tmp_path / "later").touch()
+    assert "is not a folder" in next(outside.exports_folder()).detail

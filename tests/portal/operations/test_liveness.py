@@ -1,6 +1,8 @@
 import os
 import socket
+import sys
 
+import pytest
 from click.testing import CliRunner
 
 from inference.counters import redis
@@ -56,3 +58,11 @@ def test_a_redis_that_is_away_stalls_nobody(world, settings, tmp_path):
     assert pulse.nobody_beats()
     settings.REDIS_URL = f"unix://{tmp_path}/none"
     assert (pulse.messages_wait("site.hq"), pulse.nobody_beats()) == (False, False)
+
+
+def test_a_stalled_process_logs_its_threads_and_exits(monkeypatch, caplog):
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    times = iter([0, STALLED_SECONDS + 1])
+    with pytest.raises(SystemExit, match="1"):
+        pulse._end_if(Stall(lambda: True, lambda: next(times)))
+    assert "test_a_stalled_process_logs_its_threads_and_exits" in caplog.text

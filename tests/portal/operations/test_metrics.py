@@ -15,7 +15,7 @@ from federation.models import Cluster, Machine, Node, NodeHold
 from inference.counters import redis
 from inference.gateway import names
 from portal import health
-from portal.operations import readings, roster, tally
+from portal.operations import metrics, readings, roster, tally
 from portal.operations.families import FAMILIES, exposition, family_of, sample
 from portal.operations.metrics import Metrics, collect
 from scheduling.models import MeterMark, Shortfall
@@ -23,6 +23,13 @@ from tenants.models import ChangeRequest, Letter
 from tests.support import stack
 from tests.support.pages import start
 from tests.support.world import add_cluster
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    monkeypatch.setattr(metrics, "QUERY_TIMEOUT", "60s")
+    monkeypatch.setattr(health, "ANSWER_SECONDS", 60)
+    monkeypatch.setattr(roster, "GONE_SECONDS", 600)
 
 
 def figures():
@@ -153,7 +160,6 @@ def test_metrics_need_their_token_and_are_off_without_one(get, settings):
 
 
 def test_without_its_database_the_web_lives_is_not_ready_and_says_so(get, monkeypatch):
-    monkeypatch.setattr(health, "ANSWER_SECONDS", 60)
     assert get("/readyz").status_code == 200
     monkeypatch.setitem(connections.settings["default"], "PORT", stack.free_ports())
     assert (get("/livez").status_code, get("/readyz").status_code) == (200, 503)

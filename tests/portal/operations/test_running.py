@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -152,10 +153,9 @@ def test_a_request_is_followed_through_every_process_and_the_dashboard_has_data(
     with Redis.from_url(site.redis_url) as redis:
         until(lambda: redis.exists(BEAT_LOCK), "the lock by which a beat is known to lead")
 
-    empty = set()
     for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
         queries = [target["expr"].replace("$__rate_interval", "5m") for target in panel.get("targets", ())]
-        results = [site.query(query.replace("$cluster", ".*")) for query in queries]
-        if results and not any(results):
-            empty.add(panel["title"])
-    assert empty <= {"Failed tasks"}
+        for query in (query.replace("$cluster", ".*") for query in queries):
+            # No task has failed, and no cluster has been metered.
+            if not site.query(query) and not re.search('"failed"|metering_lag', query):
+                until(lambda query=query: site.query(query), query, pause=1)
