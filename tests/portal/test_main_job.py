@@ -114,7 +114,8 @@ def test_only_site_workers_hold_cluster_credentials(sandbox):
         if "serve" in words and site.endswith(f":{urlsplit(sandbox.url).port}"):
             assert ("MOORAGE_DATABASE_URL" in environment) == ("hub" not in words)
             holders[words[words.index("serve") + 1]] = "MOORAGE_SECRETS_DIR" in environment
-    assert holders == dict.fromkeys(["web", "gateway", "hub", "worker", "beat"], False) | {"site": True}
+    without = dict.fromkeys(["web", "gateway", "hub", "worker", "beat"], False)
+    assert holders == without | {"site": True, "sites": True}
     refused = run_moorage("serve", "web", env={"MOORAGE_SECRETS_DIR": "/etc/moorage"})
     assert (refused.returncode, "Only site workers" in refused.stderr) == (1, True)
 
