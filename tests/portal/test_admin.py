@@ -57,6 +57,7 @@ from tests.support.history import grow_history
 from tests.support.money import JANUARY
 from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
+from tests.support.victims.deployments import add_deployment
 from tests.support.victims.exports import add_failing_schedule
 from tests.support.victims.health import add_incident
 from tests.support.victims.levels import add_level_with_events
@@ -118,6 +119,7 @@ def grow(world, number):
         grow_self_service(world, customer, cluster, volume, workload)
         grow_invoices(world, customer)
         add_idle_spell(workload, MARKUP)
+        add_deployment(cluster.name, MARKUP)
         add_loan(workload, cluster, MARKUP)
         add_power(world.staff, cluster, MARKUP)
         ended = {"phase": "failed", "ended_at": now, "reason": MARKUP, "why": MARKUP, "asked_by": MARKUP}

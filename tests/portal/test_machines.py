@@ -139,7 +139,8 @@ def test_a_machines_page_shows_its_work_and_warns_before_killing_it(world, machi
     form = {"action": "off", "reason": "Smoke", "seen": asked.context["seen"]}
     assert "has work" in words(staff.post(url, form))
     assert staff.post(url, form | {"force": "on"}).status_code == 302
-    assert BmcOperation.objects.get().action == "off"
+    with scopes_disabled():
+        assert BmcOperation.objects.get().action == "off"
 
 
 def test_the_admin_adds_edits_and_imports(machine, staff, unscoped):

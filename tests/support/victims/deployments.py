@@ -8,9 +8,13 @@ STAFF_OBJECTS = ("api:deployment-",)
 FIELDS = {"stage": "planning", "number": 1}
 
 
-def furnish(scene):
-    tally = {"task": "confidential", "ok": 1, "changed": 1, "failed": 1, "unreachable": 0}
-    deployment = Deployment.objects.create(cluster="annex", requester="confidential", hosts={"n1": tally})
+def add_deployment(cluster, text):
+    tally = {"task": text, "ok": 1, "changed": 1, "failed": 1, "unreachable": 0}
+    deployment = Deployment.objects.create(cluster=cluster, requester=text, reason=text, hosts={"n1": tally})
     for outcome in ("changed", "failed"):
-        deployment.steps.create(stage="planning", host="n1", task="confidential", outcome=outcome)
-    return {"deployments": deployment.pk}
+        deployment.steps.create(stage="planning", host="n1", task=text, outcome=outcome, detail=text)
+    return deployment
+
+
+def furnish(scene):
+    return {"deployments": add_deployment("annex", "confidential").pk}
