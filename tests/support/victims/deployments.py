@@ -3,8 +3,10 @@
 from scheduling.models import Deployment
 
 PUBLIC = set()
-SHARED_OBJECTS = set()
-STAFF_OBJECTS = ("api:deployment-",)
+SHARED_OBJECTS = {
+    f"api:deployment-{route}" for route in ("detail", "report", "empty", "accept", "end", "steps")
+}
+STAFF_OBJECTS = ()
 FIELDS = {"stage": "planning", "number": 1}
 
 
