@@ -234,5 +234,6 @@ def tend_emergencies() -> None:
     _hold_starts()
     for emergency in Emergency.objects.filter(cleared_at=None).select_related("site"):
         _shed(emergency)
-    for cap in PowerCap.objects.select_related("emergency__site", "machine__cluster", "operation__request"):
+    caps = PowerCap.objects.select_related("emergency__site", "machine__cluster", "operation__request")
+    for cap in caps.order_by("machine__name"):
         _write_cap(cap, timezone.now())

@@ -113,7 +113,8 @@ def test_a_command_is_approved_by_confirming_and_needs_force_over_work(committed
     body = {"operation": "cycle", "reason": "Stuck"}
     assert world.api(world.staff).post(f"/api/v1/machines/{machine.pk}/command/", body).status_code == 409
     run(f"{cycle} --force", input="n\n", fails=True)
-    assert not BmcOperation.objects.exists()
+    with scopes_disabled():
+        assert not BmcOperation.objects.exists()
 
     run(f"{cycle} --force", input="y\n")
     run(f"hardware cap {NODE} 3000 --reason Heat --yes")
