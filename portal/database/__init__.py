@@ -1,5 +1,6 @@
 """PostgreSQL, with or without standbys. Django finds the backend in `base`."""
 
+from operator import methodcaller
 from typing import Any
 
 # A host that loses power closes nothing. With these, the kernel ends a connection to it in about 11 s.
@@ -25,5 +26,7 @@ def described(database: dict[str, Any], connections: int) -> dict[str, Any]:
         "max_size": connections,
         "timeout": WAIT_SECONDS,
         "reconnect_timeout": RECONNECT_SECONDS,
+        # Then it begins afresh. Otherwise whoever waits would time out, unless another request came.
+        "reconnect_failed": methodcaller("check"),
     }
     return database | {"ENGINE": __name__, "OPTIONS": options | database.get("OPTIONS", {}) | {"pool": pool}}

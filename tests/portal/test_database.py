@@ -1,9 +1,15 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import environ
+import psycopg
 import pytest
 from django.db import connection
+from psycopg_pool import ConnectionPool
 
 from portal.database import described
 from portal.database.base import DatabaseWrapper
+from tests.support.waiting import PATIENCE_SECONDS, until
 
 
 def options(url):
@@ -34,3 +40,27 @@ def test_a_pool_of_dead_connections_fails_no_query():
             assert raw.execute("SELECT 1").fetchone() == (1,)
     finally:
         pooled.close_pool()
+
+
+@pytest.mark.django_db
+def test_a_request_that_waits_through_a_promotion_is_served(caplog):
+    promoted = threading.Event()
+
+    def refuse_until_promoted(fresh):
+        if not promoted.is_set():
+            fresh.close()
+            raise psycopg.OperationalError("The session is read-only.")
+
+    ours = options("postgres://u:p@one,two/moorage")["pool"] | {"reconnect_timeout": 0.1}
+    place = connection.get_connection_params()
+    with (
+        ConnectionPool(kwargs=place, configure=refuse_until_promoted, **ours) as pool,
+        ThreadPoolExecutor(1) as client,
+    ):
+        request = client.submit(pool.getconn, PATIENCE_SECONDS)
+        until(lambda: pool.get_stats()["requests_waiting"], "the request to wait")
+        caplog.clear()
+        until(lambda: caplog.text.count("failed after") >= 3, "the pool to give up, and begin afresh")
+        promoted.set()
+        with request.result() as served:
+            assert served.execute("SELECT 1").fetchone() == (1,)
