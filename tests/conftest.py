@@ -13,7 +13,7 @@ from tests.support.sandbox import running_sandbox
 from tests.support.sshd import running_sshd
 from tests.support.world import World, add_cluster
 
-pytest.register_assert_rewrite("tests.support.command", "tests.support.lab")
+pytest.register_assert_rewrite("tests.support.command", "tests.support.drill", "tests.support.lab")
 
 from tests.support.command import command_of  # noqa: E402, F401
 from tests.support.lab import Lab, lab_clusters  # noqa: E402

@@ -1,0 +1,1 @@
+"""The drill: faults in a doubled installation under load, and what has to hold afterwards."""
