@@ -3,6 +3,7 @@
 Each check returns a line for the report.
 """
 
+import re
 import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
@@ -67,11 +68,9 @@ def settled(drill, check):
 def no_gpu_is_held(drill):
     for name in NODES:
         assert drill.lab.run("squeue", "--all", "-h", on=name) == ""
-        assert "gres/gpu" not in "".join(
-            line
-            for line in drill.lab.run("scontrol", "show", "nodes", on=name).split()
-            if "AllocTRES" in line
-        )
+        # Not AllocTRES, in which Slurm 22.05 can show a GPU on an idle node after the controller's restart.
+        nodes = drill.lab.run("scontrol", "--details", "show", "nodes", on=name)
+        assert re.findall(r"GresUsed=gpu:\w+:(\d+)", nodes) == ["0"] * len(NODES[name])
     assert drill.rows("SELECT id FROM scheduling_attempt WHERE ended_at IS NULL OR gpus_held > 0") == []
     return "No job is queued and no GPU is held."
 
