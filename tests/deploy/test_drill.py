@@ -8,10 +8,11 @@ from tests.support.drill.scenarios import SCENARIOS
 
 FORMS = [
     pytest.param([scenario for scenario in SCENARIOS if scenario.short], id="short"),
-    pytest.param(SCENARIOS, id="full", marks=pytest.mark.slow),
+    pytest.param(SCENARIOS, id="full"),
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize("scenarios", FORMS)
 def test_nothing_is_lost(scenarios, committed, unscoped):
