@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tenants.errors import Refused
 from tenants.rosters.reading import Problem
-from tenants.rosters.sheets import SEPARATORS, Row, Sheet, sheets_of
+from tenants.rosters.sheets import SEPARATORS, Row, Sheet, Table, sheets_of, table_in
 
 MOST_ROWS = 5000
 HEADINGS = {
@@ -47,29 +47,16 @@ class RackSheet:
     ignored: tuple[str, ...]  # headings of columns that mean nothing here
 
 
-@dataclass(frozen=True, slots=True)
-class _Table:
-    sheet: str
-    header: Row
-    columns: tuple[str, ...]
-    rows: tuple[Row, ...]
-
-
 def _columns(cells: Iterable[str]) -> tuple[str, ...]:
     """A heading may end in its unit, but kW is not taken for W."""
     return tuple(COLUMN.get(re.sub(r"\((u|w|watts)\)$|[\W_]", "", cell.casefold()), "") for cell in cells)
 
 
-def _table(sheet: Sheet) -> _Table | None:
-    """Whatever stands above the header is a title."""
-    known = [len(set(_columns(row.cells)) - {""}) for row in sheet.rows[:50]]
-    if max(known, default=0) < 2:
-        return None
-    place = known.index(max(known))
-    return _Table(sheet.name, sheet.rows[place], _columns(sheet.rows[place].cells), sheet.rows[place + 1 :])
+def _table(sheet: Sheet) -> Table | None:
+    return table_in(sheet, _columns, fewest=2)
 
 
-def _the_table(data: bytes) -> _Table:
+def _the_table(data: bytes) -> Table:
     found = filter(None, map(_table, sheets_of(data)))
     tables = [table for table in found if table.rows and {"name", "rack"} & set(table.columns)]
     if not tables:
@@ -100,7 +87,7 @@ def _number(heading: str, column: str, cell: str) -> int:
     raise Refused(f"{heading} is {cell[:40]!r}. Write a whole number with no separators, such as {example}.")
 
 
-def _entry(table: _Table, row: Row) -> Entry:
+def _entry(table: Table, row: Row) -> Entry:
     separators = max((line.count(mark) for line in row.later_lines for mark in SEPARATORS), default=0)
     if not table.sheet and separators >= len(table.columns) - 1:
         raise Refused("A cell runs over what look like later rows. Is a quote left open?")

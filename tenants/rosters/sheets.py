@@ -4,7 +4,7 @@ import csv
 import io
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -40,6 +40,23 @@ class Row:
 class Sheet:
     name: str  # empty for one reading of a text file
     rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    sheet: str
+    header: Row
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+
+
+def table_in(sheet: Sheet, columns: Callable[[Iterable[str]], tuple[str, ...]], fewest: int) -> Table | None:
+    """The header is the row with the most headings that `columns` knows. What stands above it is a title."""
+    known = [len(set(columns(row.cells)) - {""}) for row in sheet.rows[:50]]
+    if max(known, default=0) < fewest:
+        return None
+    place = known.index(max(known))
+    return Table(sheet.name, sheet.rows[place], columns(sheet.rows[place].cells), sheet.rows[place + 1 :])
 
 
 def _tidy(text: str) -> str:

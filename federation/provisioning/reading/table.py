@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from unicodedata import normalize
 
 from federation.provisioning.inventory import InventoryError
 from federation.provisioning.reading import values
 from federation.provisioning.reading.draft import Draft, Entry
 from federation.provisioning.reading.hosts import READERS, read_value
-from tenants.rosters.sheets import Row, Sheet, sheets_of
+from tenants.rosters.sheets import Sheet, Table, sheets_of, table_in
 
 ALSO = {
     "cluster": "clustername",
@@ -34,28 +33,15 @@ TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 HEADER = "cluster,node,cpus,memory_mb,gpu_model,gpus,switch"
 
 
-@dataclass(frozen=True, slots=True)
-class _Table:
-    sheet: str
-    header: Row
-    columns: tuple[str, ...]
-    rows: tuple[Row, ...]
-
-
 def _columns(cells: Iterable[str]) -> tuple[str, ...]:
     return tuple(COLUMN.get(re.sub(r"[\W_]", "", cell.casefold()), "") for cell in cells)
 
 
-def _table(sheet: Sheet) -> _Table | None:
-    """Whatever stands above the header is a title."""
-    known = [len(set(_columns(row.cells)) - {""}) for row in sheet.rows[:50]]
-    if not any(known):
-        return None
-    place = known.index(max(known))
-    return _Table(sheet.name, sheet.rows[place], _columns(sheet.rows[place].cells), sheet.rows[place + 1 :])
+def _table(sheet: Sheet) -> Table | None:
+    return table_in(sheet, _columns, fewest=1)
 
 
-def _of_hosts(tables: Sequence[_Table]) -> _Table:
+def _of_hosts(tables: Sequence[Table]) -> Table:
     found = [table for table in tables if "name" in table.columns and len(set(table.columns) - {""}) > 1]
     if not found:
         raise InventoryError(f"The file lists no hosts. It needs a row of headings, such as {HEADER}.")
@@ -71,7 +57,7 @@ def _is_remark(filled: Sequence[str]) -> bool:
     return is_sentence or bool(re.match(r"#(?![A-Z/0]+[!?]?$)", filled[0]))
 
 
-def _entries(table: _Table, notes: list[str], prefix: str = "Row") -> Iterator[Entry]:
+def _entries(table: Table, notes: list[str], prefix: str = "Row") -> Iterator[Entry]:
     headings = list(zip(table.header.cells, table.columns, strict=True))
     for column in filter(None, table.columns):
         if len(twins := [repr(heading) for heading, other in headings if other == column]) > 1:
