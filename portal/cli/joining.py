@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import click
 
+from federation.provisioning.keys import write
 from federation.slurm.access import Access
 from portal.cli.client import Client, segment
 
@@ -30,9 +30,7 @@ def write_access(folder: Path, name: str, values: Mapping[str, object]) -> Path:
     except ValueError as error:
         raise click.ClickException(f"The access file of {name} would be wrong: {error}.") from None
     path = folder / f"{name}.json"
-    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".", delete=False) as draft:
-        draft.write(text)
-    os.replace(draft.name, path)
+    write(path, text.encode())
     hand_over(path, folder)
     return path
 
