@@ -43,6 +43,15 @@ def pytest_runtest_teardown(item, nextitem):
     return result
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """The sandbox's folder is gone by the time that anybody reads of a failure."""
+    report = yield
+    if report.failed and (sandbox := (item.funcargs or {}).get("sandbox")):
+        report.sections.append(("The sandbox's logs", sandbox.last_words()))
+    return report
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
     """Start the real PostgreSQL and Redis, the first time that a test needs the database."""

@@ -7,12 +7,11 @@ from tests.support.drill.running import MEASURES, drill
 from tests.support.drill.scenarios import SCENARIOS
 
 FORMS = [
-    pytest.param([scenario for scenario in SCENARIOS if scenario.short], id="short"),
-    pytest.param(SCENARIOS, id="full"),
+    pytest.param([scenario for scenario in SCENARIOS if scenario.short], id="short", marks=pytest.mark.alone),
+    pytest.param(SCENARIOS, id="full", marks=pytest.mark.slow),
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize("scenarios", FORMS)
 def test_nothing_is_lost(scenarios, committed, unscoped):

@@ -34,6 +34,10 @@ class Sandbox:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    def last_words(self):
+        logs = (self.folder / "logs" / f"{name}.log" for name in ("worker", "beat", "site-hq"))
+        return "\n".join(f"{log.name}: {log.read_text(errors='replace')[-1500:]}" for log in logs)
+
     def portal(self, tenant):
         return self.url.replace("127.0.0.1", f"{tenant}.localhost")
 
