@@ -1,7 +1,6 @@
 """What staff say of a machine: where it stands, and how it is reached."""
 
 import re
-from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from federation.actions.racks import assign, begin_change, clashes, store
+from federation.actions.sampling import is_fresh
 from federation.hardware.access import Address, parse_fingerprint
 from federation.hardware.bmc import BmcError
 from federation.hardware.gpus.fetching import target_of
@@ -22,7 +22,6 @@ from tenants.actions import audit
 from tenants.errors import Conflict, Refused, validate_fields
 from tenants.models import ChangeRequest
 
-STALE_AFTER = 5  # readings that should have come
 FROM_THE_BMC = ("power", "health", "faults", "watts", "celsius", "cap_watts", "sensors")
 OF_THE_BMC = ("inventory", "emulated", "bmc_seen_at", "bmc_error", "bmc_failures", "bmc_due_at")
 SECRET_IN_A_QUERY = re.compile("pass|pwd|token|key|secret|auth", re.IGNORECASE)
@@ -37,15 +36,12 @@ def listed_machines() -> QuerySet[Machine]:
     return Machine.objects.filter(cluster__in=Cluster.objects.all()).select_related("cluster", "rack__site")
 
 
-def is_fresh(seen: datetime | None, every: float) -> bool:
-    return seen is not None and timezone.now() - seen < timedelta(seconds=STALE_AFTER * every)
-
-
 def as_known_now(machine: Machine) -> Machine:
     """For showing, not for saving. With its site worker away, a machine's last readings don't stand."""
-    if not is_fresh(machine.bmc_seen_at, settings.BMC_SECONDS):
+    now = timezone.now()
+    if not is_fresh(machine.bmc_seen_at, settings.BMC_SECONDS, now):
         vars(machine).update(_unread(*FROM_THE_BMC))
-    if not is_fresh(machine.gpus_seen_at, settings.GPU_SECONDS):
+    if not is_fresh(machine.gpus_seen_at, settings.GPU_SECONDS, now):
         machine.gpus = []
     return machine
 

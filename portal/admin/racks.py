@@ -13,11 +13,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.template.response import TemplateResponse
+from django.utils import timezone
 from django.views.decorators.http import require_http_methods, require_safe
 from unfold import widgets
 
 from federation.actions.importing import BadRows, import_machines
-from federation.actions.machines import is_fresh
+from federation.actions.sampling import is_fresh
 from federation.hardware.records import Health, Power
 from federation.models import Cluster, Machine, Node, NodeHold, Rack, Site
 from federation.slurm.records import NodeState
@@ -156,7 +157,7 @@ def _slots(clusters: dict[int, str]) -> Iterator[tuple[int | None, int, Slot]]:
     for row in rows.values_list(
         *columns, "health", "power", "watts", "celsius", "cap_watts", "faults", named=True
     ):
-        heard = is_fresh(row.bmc_seen_at, settings.BMC_SECONDS)
+        heard = is_fresh(row.bmc_seen_at, settings.BMC_SECONDS, timezone.now())
         off = heard and row.power == Power.OFF
         tags = [
             "asleep" if row.id in asleep else states.get((row.cluster, row.name), ""),

@@ -10,6 +10,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from federation.actions.holds import MARK, taken_by_a_person
+from federation.actions.sampling import is_fresh
 from federation.hardware.records import Health
 from federation.models import Cluster, Machine, MachineEvent, Node, NodeHold
 from federation.slurm.records import NodeState
@@ -20,15 +21,10 @@ from scheduling.remediation.signals import Course, Finding, Signal, Vitals, find
 from tenants.locks import lock_until_commit
 
 LOG_COUNTS_FOR = timedelta(minutes=10)
-STALE_AFTER = 5  # readings that should have come
 
 
 def course_of(incident: Incident) -> Course:
     return Course(incident.present, incident.changed_at.timestamp(), incident.appearances)
-
-
-def _fresh(seen: datetime | None, every: int, now: datetime) -> bool:
-    return seen is not None and now - seen < timedelta(seconds=STALE_AFTER * every)
 
 
 def _logged(now: datetime) -> dict[int, list[str]]:
@@ -56,7 +52,7 @@ def _vitals(now: datetime) -> Iterator[tuple[Machine, Vitals]]:
     awake = machines.exclude(holds__holder=NodeHold.SLEEP).select_related("cluster")
     for machine in awake.defer("sensors", "inventory"):
         node = nodes.get((machine.cluster_id, machine.name))
-        heard = _fresh(machine.bmc_seen_at, settings.BMC_SECONDS, now)
+        heard = is_fresh(machine.bmc_seen_at, settings.BMC_SECONDS, now)
         meant = not node or taken_by_a_person(node.state, node.reason) or node.reason.startswith(MARK)
         down = node and not meant and node.state == NodeState.DOWN and machine.cluster.online
         vitals = Vitals(
@@ -65,7 +61,7 @@ def _vitals(now: datetime) -> Iterator[tuple[Machine, Vitals]]:
             celsius=machine.celsius if heard else None,
             bmc_error=machine.bmc_error if machine.bmc_url else "",
             logged=logged[machine.pk],
-            gpus=machine.gpu_readings if _fresh(machine.gpus_seen_at, settings.GPU_SECONDS, now) else (),
+            gpus=machine.gpu_readings if is_fresh(machine.gpus_seen_at, settings.GPU_SECONDS, now) else (),
             expected_gpus=node.gpus if node else 0,
             down=(node.reason or "Not responding") if node and down else "",
         )
