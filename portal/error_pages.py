@@ -1,13 +1,13 @@
 """An error that no view handled still has the API's shape, if it was the API that was asked."""
 
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import HttpRequest, HttpResponse
 from django.views import defaults
+
+from tenants.api.error_shape import json_error
 
 
 def _for_the_api(request: HttpRequest, status: int, code: str, message: str) -> HttpResponse | None:
-    if request.path_info.startswith("/api/"):
-        return JsonResponse({"error": {"code": code, "message": message}}, status=status)
-    return None
+    return json_error(status, code, message) if request.path_info.startswith("/api/") else None
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

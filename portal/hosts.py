@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from django.conf import settings
 from django.core.exceptions import BadRequest
-from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.http.request import split_domain_port, validate_host
 from django_scopes import scopes_disabled
 
 from tenants.access import Actor
+from tenants.api.error_shape import json_error
 from tenants.models import Tenant, User
 
 ADMIN_PATH = "/admin/"
@@ -54,7 +55,7 @@ def tenant_by_host(
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
             message = "A NUL character is in the address."  # PostgreSQL can't compare with one
             if request.path.startswith("/api/"):
-                return JsonResponse({"error": {"code": "invalid", "message": message}}, status=400)
+                return json_error(400, "invalid", message)
             raise BadRequest(message)
         try:
             request.tenant = tenant_at(request.get_host())

@@ -20,6 +20,7 @@ from federation.actions.logins import (
 )
 from federation.models.logins import LoginCredential
 from tenants.api.door import Door
+from tenants.api.error_shape import json_error
 from tenants.api.filters import filtered_by
 from tenants.api.inputs import Input
 
@@ -73,17 +74,13 @@ class LoginCredentials(Door, mixins.ListModelMixin, GenericViewSet[LoginCredenti
         return Response(status=204)
 
 
-def _error(status: int, code: str, message: str) -> JsonResponse:
-    return JsonResponse({"error": {"code": code, "message": message}}, status=status)
-
-
 @never_cache
 def keys_for_login_node(request: HttpRequest) -> JsonResponse:
     """Outside the API, because a login node is no actor, and its credential must open nothing else."""
     cluster = cluster_for_credential(request.headers.get("Authorization", "").removeprefix("Bearer "))
     if cluster is None:
-        return _error(401, "not_authenticated", "The login credential is unknown or revoked.")
+        return json_error(401, "not_authenticated", "The login credential is unknown or revoked.")
     user, uid = request.GET.get("user", ""), request.GET.get("uid", "")
     if request.method != "GET" or not (user.isprintable() and re.fullmatch(r"[0-9]{1,10}", uid)):
-        return _error(400, "invalid", "Send a GET with the account's name as user, and its uid.")
+        return json_error(400, "invalid", "Send a GET with the account's name as user, and its uid.")
     return JsonResponse({"keys": authorized_keys(cluster, user, int(uid))})

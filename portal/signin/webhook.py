@@ -6,6 +6,7 @@ from django.views.decorators.http import require_POST
 from django_scopes import scope
 
 from portal.hosts import HostRequest
+from tenants.api.error_shape import json_error
 from tenants.errors import NotFound, Refused
 from tenants.identity.notices import MOST_BYTES, receive_notice
 from tenants.models.identities import Provider
@@ -30,4 +31,4 @@ def webhook(request: HostRequest, slug: str) -> HttpResponse:
     try:
         return JsonResponse({"repeated": not _receive(request, slug)})
     except Refused as error:
-        return JsonResponse({"error": {"code": error.code, "message": str(error)}}, status=error.status)
+        return json_error(error.status, error.code, str(error))

@@ -1,4 +1,4 @@
-"""One shape for every error: {"error": {"code", "message"}}, with "fields" when the input was malformed."""
+"""Answering an API view's exception in the one shape, with "fields" when the input was malformed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +11,7 @@ from rest_framework.exceptions import ParseError, ValidationError
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
+from tenants.api.error_shape import error_body
 from tenants.errors import NotFound, Refused, Unavailable
 
 
@@ -39,7 +40,7 @@ def error_response(error: Exception, context: dict[str, Any]) -> Response | None
     elif isinstance(error, RecursionError):
         error = ParseError("The request is nested too deeply.")
     if isinstance(error, Refused):
-        return Response({"error": {"code": error.code, "message": str(error)}}, status=error.status)
+        return Response(error_body(error.code, str(error)), status=error.status)
 
     response = exception_handler(error, context)
     if response is None:
@@ -47,10 +48,10 @@ def error_response(error: Exception, context: dict[str, Any]) -> Response | None
     if isinstance(error, ValidationError):
         fields = {path.encode(errors="replace").decode(): text for path, text in _complaints(error.detail)}
         message = " ".join(f"{path}: {text}" if path else text for path, text in list(fields.items())[:5])
-        response.data = {"error": {"code": "invalid", "message": message, "fields": fields}}
+        response.data = error_body("invalid", message, fields=fields)
     else:
         detail = response.data["detail"]
-        response.data = {"error": {"code": detail.code, "message": str(detail)}}
+        response.data = error_body(detail.code, str(detail))
     return response
 
 
