@@ -1,7 +1,5 @@
 """A deployment's secrets and its hosts' pinned keys, which are kept in its folder between runs."""
 
-import base64
-import hashlib
 import os
 import secrets
 import subprocess
@@ -24,6 +22,13 @@ def write(path: Path, content: bytes) -> None:
     os.replace(draft.name, path)
 
 
+def hand_over(path: Path, folder: Path) -> None:
+    """What root writes must still open for the site workers' account, which owns the folder."""
+    if os.geteuid() == 0:
+        owner = folder.stat()
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
 def _private_key() -> bytes:
     key = Ed25519PrivateKey.generate()
     return key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption())
@@ -39,11 +44,8 @@ def make_secrets(folder: Path) -> None:
     for name, make in makers.items():
         if not (folder / name).exists():
             write(folder / name, make())
-    if os.geteuid() == 0:
-        # The site workers' account owns the folder above, and needs only Moorage's own key.
-        owner = folder.parent.stat()
-        for path in folder, folder / SSH_KEY:
-            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+    for path in folder, folder / SSH_KEY:  # the site workers need only Moorage's own key
+        hand_over(path, folder.parent)
 
 
 def public_key(path: Path) -> str:
@@ -67,8 +69,3 @@ def scan(address: str, port: int) -> str:
     lines = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout
     offered = {row[1]: row[2] for row in map(str.split, lines.splitlines()) if len(row) == 3}
     return next((f"{kind} {offered[kind]}" for kind in KINDS if kind in offered), "")
-
-
-def fingerprint(key: str) -> str:
-    digest = hashlib.sha256(base64.b64decode(key.split()[1])).digest()
-    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")

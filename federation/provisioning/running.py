@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 
+from federation.adoption.keys import fingerprint
 from federation.provisioning import choices as chosen
 from federation.provisioning import keys, variables
 from federation.provisioning.choices import DeployError
@@ -160,7 +161,7 @@ def _pin(hosts: Sequence[Host], folder: Path, trust_new_keys: bool) -> dict[str,
         )
     found = {host.name: key for host, key in zip(new, offered, strict=True) if key}
     if found and not trust_new_keys:
-        listed = "".join(f"\n  {name} {keys.fingerprint(key)}" for name, key in found.items())
+        listed = "".join(f"\n  {name} {fingerprint(key)}" for name, key in found.items())
         raise DeployError(
             "These hosts' SSH keys are new. Give each its host_key in the inventory, or compare them "
             f"with the hosts' own and pass --trust-new-keys.{listed}"

@@ -1,15 +1,14 @@
 """An adopted cluster's files in the secrets folder, by which a later adoption knows it."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
 from federation.adoption.proposal import slug_for
+from federation.provisioning.keys import hand_over, write
 from federation.slurm.access import Access
-from portal.cli.joining import hand_over
 
 Json = dict[str, Any]
 
@@ -52,9 +51,7 @@ def settle_name(folder: Path, members: dict[str, Json], values: Json, wanted: st
 
 def keep_key(folder: Path, name: str, source: Path) -> str:
     """A copy, because the site workers' account may not be able to read the operator's."""
-    draft, path = folder / f".{name}.key", folder / f"{name}.key"
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(source.read_bytes())
-    hand_over(draft.replace(path), folder)
+    path = folder / f"{name}.key"
+    write(path, source.read_bytes())
+    hand_over(path, folder)
     return str(path)

@@ -14,10 +14,11 @@ from click.core import ParameterSource
 
 from federation.provisioning import deployed, metal, running
 from federation.provisioning.inventory import Host, Inventory, Role
+from federation.provisioning.keys import hand_over
 from federation.slurm import hostlist
 from portal.cli.client import Client
 from portal.cli.installing import install_options, installs_folder, run_install
-from portal.cli.joining import hand_over, secrets_option, write_access
+from portal.cli.joining import secrets_option, write_access
 from portal.cli.output import json_option, plain, print_json
 from portal.cli.rendering import cluster_option, inventory_argument, load_inventory
 from portal.cli.reporting import Reporter
@@ -231,7 +232,7 @@ def deploy(
         if not install:
             wanted = metal.with_seeded_keys(wanted, installs_folder(secrets_dir, wanted.cluster))
         folder.parent.mkdir(0o700, exist_ok=True)
-        hand_over(folder.parent, secrets_dir)
+        hand_over(folder.parent.resolve(), secrets_dir)
         nodes = [host.name for host in wanted.having(Role.COMPUTE) if not host.cloud]
         with Reporter(wanted.cluster, nodes) as reporter:
             run = Run(

@@ -1,7 +1,6 @@
 """What adopting and deploying share. Both run on the host of the site workers, beside their secrets."""
 
 import json
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 import click
 
-from federation.provisioning.keys import write
+from federation.provisioning.keys import hand_over, write
 from federation.slurm.access import Access
 from portal.cli.client import Client, segment
 
@@ -33,13 +32,6 @@ def write_access(folder: Path, name: str, values: Mapping[str, object]) -> Path:
     write(path, text.encode())
     hand_over(path, folder)
     return path
-
-
-def hand_over(path: Path, folder: Path) -> None:
-    """What root writes must still open for the site workers' account, which owns the folder."""
-    if os.geteuid() == 0:
-        owner = folder.stat()
-        os.chown(path, owner.st_uid, owner.st_gid)
 
 
 def wait_until_online(client: Client, name: str, seconds: float) -> dict[str, Any]:

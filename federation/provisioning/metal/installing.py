@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from federation.adoption.keys import fingerprint
 from federation.hardware.access import Access, Address
 from federation.hardware.bmc import BmcError
-from federation.provisioning import keys
 from federation.provisioning.inventory import Host, Inventory
 from federation.provisioning.metal.answers import Machine, answer_files
 from federation.provisioning.metal.booting import Boot, offered_key
@@ -105,7 +105,7 @@ def _boot_all(
         finally:
             media.discs.pop(path, None)
             bmc.close()
-        say(host.name, f"It is installed. Its SSH key is {keys.fingerprint(record.public_key)}.")
+        say(host.name, f"It is installed. Its SSH key is {fingerprint(record.public_key)}.")
         return ""
 
     with Media(settings, work[0][0].bmc) as media:
