@@ -1,12 +1,12 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from portal.cli.client import Client, given
+from portal.cli.options import Option, with_options
 from portal.cli.output import json_option, plain, print_fields, print_json, show_row, show_rows
 
-Command = Callable[..., None]
 LISTED = ("id", "state", "tenant", "requester", "title")
 SHOWN = (*LISTED, "reason", "desk", "decided_by", "note")
 RULE = ("id", "name", "kind", "tenant", "per", "only", "most", "total", "days")
@@ -39,14 +39,12 @@ def ask() -> None:
     """Make a request. A rule may approve it at once."""
 
 
-def _asking(kind: str, help_text: str, *options: Callable[[Command], Command]) -> None:
+def _asking(kind: str, help_text: str, *options: Option) -> None:
     def send(as_json: bool, **fields: Any) -> None:
         _show(Client().post("approvals/", {"kind": kind, **given(fields)}), as_json)
 
-    command: Command = json_option(send)
-    for option in (click.option("--reason", required=True, help="What it is for."), *reversed(options)):
-        command = option(command)
-    ask.command(kind, help=help_text)(command)
+    reason = click.option("--reason", required=True, help="What it is for.")
+    ask.command(kind, help=help_text)(with_options(*options, reason, json_option)(send))
 
 
 _asking(

@@ -1,14 +1,12 @@
 """What the commands for models and for services share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
+from portal.cli.options import Option
 from portal.cli.output import print_fields, print_json, print_table
-
-Command = Callable[..., None]
-Option = Callable[[Command], Command]
 
 REPLICA_FIELDS = ("workload", "state", "cluster", "tier", "reason")
 POD_FIELDS = ("workload", "state", "cluster", "runtime", "pod", "reason")
@@ -34,15 +32,6 @@ SERVING = (
 )
 
 to_option = click.option("--to", required=True, metavar="CLUSTER")
-
-
-def with_options(*options: Option) -> Option:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
 
 
 def list_option(flag: str, name: str, help_text: str) -> Option:

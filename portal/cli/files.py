@@ -4,7 +4,6 @@ import secrets
 import stat
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,22 +12,21 @@ import click
 
 from federation.slurm.file_names import name_as_text
 from portal.cli.client import Away, Client, given
+from portal.cli.options import with_options
 from portal.cli.output import json_option, print_json, show_row, show_rows
 
 FOLDER_FIELDS = ("tenant", "project", "volume", "path", "used_bytes", "quota_gb", "ready", "problem")
 TRIES = 4
 
 
-def place_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--area", type=click.Choice(["directory", "output", "state"]), help="Of the workload."),
-        click.option("--attempt", type=int, help="Of the workload. By default, its last."),
-        click.option("--workload", help="For a folder of one of your own workloads."),
-        click.option("--volume", help="If the project has folders on several."),
-        click.option("--project", help="For a project's folder."),
-    ):
-        command = option(command)
-    return json_option(command)
+place_options = with_options(
+    json_option,
+    click.option("--project", help="For a project's folder."),
+    click.option("--volume", help="If the project has folders on several."),
+    click.option("--workload", help="For a folder of one of your own workloads."),
+    click.option("--attempt", type=int, help="Of the workload. By default, its last."),
+    click.option("--area", type=click.Choice(["directory", "output", "state"]), help="Of the workload."),
+)
 
 
 def _text(path: str) -> str:

@@ -5,13 +5,9 @@ import click
 from portal.cli.idle import idle, idle_policy
 from portal.cli.machines import COMMANDS
 from portal.cli.probe import probe
+from portal.cli.racks import rack, site
 
 
-@click.group(commands=COMMANDS)
+@click.group(commands=[*COMMANDS, site, rack, idle, idle_policy, probe])
 def hardware() -> None:
     """Machines, racks and their BMCs."""
-
-
-hardware.add_command(idle)
-hardware.add_command(idle_policy)
-hardware.add_command(probe)

@@ -17,6 +17,7 @@ from federation.provisioning.inventory import Inventory
 from federation.provisioning.reading import values
 from federation.slurm import hostlist
 from portal.cli.joining import secrets_option
+from portal.cli.options import with_options
 from portal.cli.output import json_option, plain, print_json, show_rows
 from portal.cli.rendering import cluster_option, inventory_argument, load_inventory
 
@@ -38,7 +39,7 @@ _names, _disk, _address = _checked(hostlist.expand, ""), _checked(values.disk), 
 _url = _checked(
     values.matching(r"https?://[\w.:\[\]-]+(/[\w./~%+-]*)?", "an http or https URL with no login")
 )
-OPTIONS = (
+install_options = with_options(  # their values are for `run_install`
     click.option("--image", type=FILE, help="The installer's ISO: Ubuntu Server, Debian, RHEL or Rocky."),
     click.option(
         "--format", "kind", type=click.Choice(list(map(str, metal.Format))), help="By default, the ISO's."
@@ -60,13 +61,6 @@ OPTIONS = (
     click.option("--media-certificate", type=FILE, help="With its key, to serve the images over HTTPS."),
     click.option("--install-minutes", type=click.FloatRange(0.01), default=60, help="For one host: 60."),
 )
-
-
-def install_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Their values are for `run_install`."""
-    for option in reversed(OPTIONS):
-        command = option(command)
-    return command
 
 
 def installs_folder(secrets_dir: Path, cluster: str) -> Path:

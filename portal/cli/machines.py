@@ -1,13 +1,14 @@
-"""The commands of `moorage hardware` for machines, racks and sites."""
+"""The commands of `moorage hardware` for machines."""
 
 import time
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 import click
 
 from portal.cli.client import Client, given
+from portal.cli.options import with_options
 from portal.cli.output import (
     json_option,
     plain,
@@ -19,7 +20,6 @@ from portal.cli.output import (
     show_rows,
 )
 
-Command = Callable[..., None]
 MOST_UPLOAD_BYTES = 5_000_001
 WAIT_SECONDS = 900
 STAGES = ("discovered", "provisioning", "in-service", "maintenance", "repair", "retired")
@@ -27,24 +27,14 @@ READINGS = ("watts", "celsius", "value", "utilisation", "memory_used_mb", "ecc_u
 LISTED = ("name", "cluster", "lifecycle", "site", "rack", "position", "power", "health", "watts", "celsius")
 GPU = ("index", "model", "utilisation", "memory_used_mb", "watts", "celsius", "ecc_uncorrected", "xid")
 NUMBERS = ("position", "idle_watts", "most_watts", "budget_watts")
-RACK = ("site", "name", "units", "budget_watts")
 
 
-def _options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-a_node = _options(
+a_node = with_options(
     click.argument("node"),
     click.option("--cluster", help="Where several have a node of that name."),
     json_option,
 )
-settings = _options(
+settings = with_options(
     click.option("--site", help="Where several have a rack of that name."),
     click.option("--rack", help="Empty takes it out of its rack."),
     click.option("--position", metavar="UNIT|none", help="Its lowest unit."),
@@ -56,15 +46,14 @@ settings = _options(
     click.option("--bmc-fingerprint", help="The SHA-256 of its certificate, to pin it."),
     click.option("--metrics-url", help="Such as http://NODE:9400/metrics."),
 )
-a_command = _options(
+a_command = with_options(
     click.option("--reason", required=True, help="For its history."),
     click.option("--yes", is_flag=True, help="Don't ask. Confirming a command approves it."),
     click.option("--wait", is_flag=True, help="Return once it is done, and fail if it fails."),
 )
-budget = click.option("--budget-watts", metavar="WATTS|none")
 
 
-def _body(options: Mapping[str, object]) -> dict[str, object]:
+def body_of(options: Mapping[str, object]) -> dict[str, object]:
     return {k: None if k in NUMBERS and str(v).lower() == "none" else v for k, v in given(options).items()}
 
 
@@ -139,7 +128,7 @@ def history(node: str, cluster: str | None, as_json: bool) -> None:
 @json_option
 def add(as_json: bool, **options: object) -> None:
     """Enter a machine whose node Slurm doesn't have yet."""
-    _show(Client().post("machines/", _body(options)), as_json)
+    _show(Client().post("machines/", body_of(options)), as_json)
 
 
 @click.command("set")
@@ -147,7 +136,7 @@ def add(as_json: bool, **options: object) -> None:
 @settings
 def set_machine(node: str, cluster: str | None, as_json: bool, **options: object) -> None:
     """Say where a machine stands, and how it is reached."""
-    if not (body := _body(options)):
+    if not (body := body_of(options)):
         raise click.UsageError("Give something to set, such as --rack or --bmc-url.")
     client = Client()
     _show(client.call("PATCH", _path(client, node, cluster), body), as_json)
@@ -248,90 +237,7 @@ def media(image: str, **options: Any) -> None:
     _command(operation="eject" if ejects else "insert", argument="" if ejects else image, **options)
 
 
-def _existing(client: Client, kind: str, key: Mapping[str, str]) -> str | None:
-    for row in client.all(f"{kind}s/"):
-        if all(row[name].lower() == value.lower() for name, value in key.items()):
-            return f"{kind}s/{row['id']}/"
-    return None
-
-
-def _put(kind: str, key: Mapping[str, str], options: Mapping[str, object], as_json: bool) -> None:
-    client, body = Client(), _body(options)
-    path = _existing(client, kind, key)
-    row = client.call("PATCH", path, body) if path else client.post(f"{kind}s/", {**key, **body})
-    show_row(row, [name for name in RACK if name in row], as_json)
-
-
-def _delete(kind: str, key: Mapping[str, str], as_json: bool) -> None:
-    client = Client()
-    if (path := _existing(client, kind, key)) is None:
-        raise click.ClickException(f"There is no such {kind}. See `moorage hardware {kind} list`.")
-    client.call("DELETE", path)
-    show_row({"removed": key["name"]}, ["removed"], as_json)
-
-
-@click.group()
-def site() -> None:
-    """Rooms or buildings, each with one supply of power."""
-
-
-@site.command("list")
-@json_option
-def list_sites(as_json: bool) -> None:
-    """Every site, with its power budget."""
-    show_rows(Client().all("sites/"), ("name", "budget_watts"), as_json)
-
-
-@site.command("set")
-@click.argument("name")
-@budget
-@json_option
-def set_site(name: str, as_json: bool, **options: object) -> None:
-    """Add or change a site."""
-    _put("site", {"name": name}, options, as_json)
-
-
-@site.command("remove")
-@click.argument("name")
-@json_option
-def remove_site(as_json: bool, **key: str) -> None:
-    """Remove a site that has no racks."""
-    _delete("site", key, as_json)
-
-
-@click.group()
-def rack() -> None:
-    """Racks."""
-
-
-@rack.command("list")
-@json_option
-def list_racks(as_json: bool) -> None:
-    """Every rack, with its size and power budget."""
-    show_rows(Client().all("racks/"), RACK, as_json)
-
-
-@rack.command("set")
-@click.argument("site")
-@click.argument("name")
-@click.option("--units", type=int)
-@budget
-@json_option
-def set_rack(site: str, name: str, as_json: bool, **options: object) -> None:
-    """Add or change a rack."""
-    _put("rack", {"site": site, "name": name}, options, as_json)
-
-
-@rack.command("remove")
-@click.argument("site")
-@click.argument("name")
-@json_option
-def remove_rack(as_json: bool, **key: str) -> None:
-    """Remove an empty rack."""
-    _delete("rack", key, as_json)
-
-
 COMMANDS = (
     *(list_machines, show, history, add, set_machine, remove, import_machines, lifecycle),
-    *(power, cap, boot, media, site, rack),
+    *(power, cap, boot, media),
 )

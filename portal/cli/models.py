@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 from portal.cli.client import Client, given, segment
-from portal.cli.endpoints import SERVING, list_option, read_file, show_endpoint, to_option, with_options
+from portal.cli.endpoints import SERVING, list_option, read_file, show_endpoint, to_option
+from portal.cli.options import with_options
 from portal.cli.output import json_option, plain, print_json, show_rows
 
 COLUMNS = ("id", "name", "project", "task", "serving", "state", "ready_replicas", "reason")

@@ -3,7 +3,8 @@ from typing import Any
 import click
 
 from portal.cli.client import Client, given, segment
-from portal.cli.endpoints import SERVING, list_option, show_endpoint, to_option, with_options
+from portal.cli.endpoints import SERVING, list_option, show_endpoint, to_option
+from portal.cli.options import with_options
 from portal.cli.output import json_option, print_json, show_rows
 from portal.cli.submit import read_environment
 
