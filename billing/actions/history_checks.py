@@ -19,10 +19,9 @@ from scheduling import queues
 from scheduling.models import Attempt, MeterMark
 from tenants.access import Actor
 from tenants.actions import audit
-from tenants.actions.letters import post_letter
+from tenants.actions.letters import write_to_staff
 from tenants.errors import Conflict, NotFound, Refused
 from tenants.locks import try_lock
-from tenants.models import User
 
 log = logging.getLogger(__name__)
 
@@ -87,11 +86,6 @@ def _period(cluster: Cluster, month: date | None, read_until: datetime) -> Perio
     return Period(start, min(start + LONGEST, read_until))
 
 
-def _tell_staff(subject: str, body: str) -> None:
-    staff = User.objects.filter(is_superuser=True, is_active=True).values_list("email", flat=True)
-    post_letter(None, staff, subject, body)
-
-
 @transaction.atomic
 def _fail(check: LedgerCheck, why: str) -> None:
     waiting = LedgerCheck.objects.filter(pk=check.pk, state=State.PENDING)
@@ -103,7 +97,7 @@ def _fail(check: LedgerCheck, why: str) -> None:
             if check.month
             else f"The next night's check covers the same days. To try now: {again}"
         )
-        _tell_staff(f"The ledger could not be checked against {check.cluster}", f"{why}\n\n{advice}")
+        write_to_staff(f"The ledger could not be checked against {check.cluster}", f"{why}\n\n{advice}")
 
 
 def _keep_differences(cluster: Cluster, found: Comparison) -> list[LedgerDifference]:
@@ -136,7 +130,7 @@ def _finish(check: LedgerCheck, period: Period, found: Comparison) -> None:
     if news:
         audit.record(CHECKER, "ledger.differs", cluster, None, new=len(news), standing=check.differences)
         lines = "\n".join(row.sentence for row in news[:MOST_IN_A_LETTER])
-        _tell_staff(
+        write_to_staff(
             f"The ledger differs from {cluster}'s accounting",
             f"New differences: {len(news):,}. Standing: {check.differences:,}.\n\n{lines}\n\n"
             "The admin lists them all under Ledger differences, as does: moorage usage differences",

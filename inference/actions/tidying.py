@@ -4,10 +4,9 @@ from inference import counters
 from inference.actions.endpoints import retire_endpoint
 from inference.actions.settling import announce
 from inference.models import Endpoint
-from tenants.access import Actor
+from scheduling.actions.stopping import OFFBOARDING
 from tenants.models import Tenant
 
-OFFBOARDING = Actor(rule="the tenant was offboarded")
 SILENT = "Its engine is not answering."
 
 

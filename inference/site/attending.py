@@ -36,7 +36,7 @@ LOOK_SECONDS = 10
 NOTEBOOK_WAY = "notebook:"  # notebooks' tunnels share the connection, and their names begin with this
 
 
-def _status(slurm: Slurm, attempt: Attempt) -> status.Status | None:
+def status_of(slurm: Slurm, attempt: Attempt) -> status.Status | None:
     path = f"{attempt.directory}/{status.FILE}"
     return status.read(slurm.read_log(attempt.unix_user, path, 0, status.MOST_BYTES).data)
 
@@ -54,14 +54,14 @@ def _record_cache(attempt: Attempt, entries: tuple[tuple[str, int], ...]) -> Non
 
 def _greet(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
     """A tenant can write the status file, so the port is all that is taken from it on trust."""
-    said, condition, reason = _status(slurm, attempt), "", replica.reason
+    said, condition, reason = status_of(slurm, attempt), "", replica.reason
     if said and said.port >= FIRST_PORT:
         address = replica.node_address or slurm.node_address(attempt.nodes[0])
         condition = reach(slurm, replica, address, said.port)
         if condition and replica.port and replica.let_in_at and said.phase == status.WAITING:
             condition_at(replica.host, replica.port, replica.pk, proof.LET_IN)
         if condition == proof.READY and said.phase != status.READY:
-            said = _status(slurm, attempt) or said  # for what its cache holds now
+            said = status_of(slurm, attempt) or said  # for what its cache holds now
         reason = said.detail if condition or said.phase in (status.FAILED, status.DRAINING) else UNREACHED
     if said and said.cache is not None and replica.endpoint.kind == Endpoint.Kind.MODEL:
         _record_cache(attempt, said.cache)
@@ -72,7 +72,7 @@ def _look_at(slurm: Slurm, replica: Replica, attempt: Attempt) -> None:
     if replica.workload.finished:
         said = None
         with suppress(SlurmError):
-            said = _status(slurm, attempt) if replica.state != State.DRAINING else None
+            said = status_of(slurm, attempt) if replica.state != State.DRAINING else None
         end_replica(replica, said.detail if said and said.phase == status.FAILED else "")
     elif replica.state in COMING and attempt.nodes:
         _greet(slurm, replica, attempt)

@@ -11,7 +11,7 @@ from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
 from inference.runner import proof, status
-from inference.site.attending import FIRST_PORT, LOOK_SECONDS, NOTEBOOK_WAY, UNREACHED
+from inference.site.attending import FIRST_PORT, LOOK_SECONDS, NOTEBOOK_WAY, UNREACHED, status_of
 from inference.site.proving import condition_at
 from portal.notebooks.actions import State, change, end_notebook
 from portal.notebooks.reading import all_notebooks
@@ -22,11 +22,6 @@ from tenants.locks import try_lock
 log = logging.getLogger(__name__)
 
 OWN_DOING = ("", Cause.ERROR)
-
-
-def _status(slurm: Slurm, attempt: Attempt) -> status.Status | None:
-    path = f"{attempt.directory}/{status.FILE}"
-    return status.read(slurm.read_log(attempt.unix_user, path, 0, status.MOST_BYTES).data)
 
 
 def _reach(slurm: Slurm, notebook: Notebook, address: str, port: int) -> str:
@@ -46,7 +41,7 @@ def _reach(slurm: Slurm, notebook: Notebook, address: str, port: int) -> str:
 
 def _greet(slurm: Slurm, notebook: Notebook, attempt: Attempt) -> None:
     """Its owner can write the status file, so nothing in it is trusted beyond being shown to them."""
-    said = _status(slurm, attempt)
+    said = status_of(slurm, attempt)
     if said is None or said.port < FIRST_PORT:
         change(notebook, state=State.STARTING, detail="It has its node, and is starting.")
         return
@@ -64,7 +59,7 @@ def _greet(slurm: Slurm, notebook: Notebook, attempt: Attempt) -> None:
 def _look_at(slurm: Slurm, notebook: Notebook, attempt: Attempt) -> None:
     workload = notebook.workload
     if workload.finished:
-        said = _status(slurm, attempt) if workload.cause in OWN_DOING else None
+        said = status_of(slurm, attempt) if workload.cause in OWN_DOING else None
         end_notebook(notebook, said.detail if said and said.phase in (status.FAILED, status.DRAINING) else "")
     elif notebook.state != State.READY and attempt.nodes:
         _greet(slurm, notebook, attempt)

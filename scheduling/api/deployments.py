@@ -80,7 +80,6 @@ class Deployments(Door, ReadOnlyModelViewSet[Deployment]):
     ordering: tuple[str, ...] = ("-id",)
 
     def get_queryset(self) -> QuerySet[Deployment]:
-        self.actor.require_staff()
         return Deployment.objects.defer("nodes", "hosts")
 
     def _after(self, change: Any, *arguments: Any, **options: Any) -> Response:
@@ -89,6 +88,7 @@ class Deployments(Door, ReadOnlyModelViewSet[Deployment]):
         return Response(DeploymentSerializer(deployment).data)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        """Before any input is read, so that nobody else learns what is wrong with theirs."""
         super().initial(request, *args, **kwargs)
         self.actor.require_staff()
 
