@@ -10,33 +10,36 @@ from django.utils import timezone
 from federation.models import Cluster, Link, Node, Volume
 from inference.actions.endpoints import create_model, retire_endpoint
 from inference.actions.moving import move_endpoint
-from inference.actions.replicas import UNDRAINED, move, start_replica
-from inference.actions.scaling import scale
-from inference.actions.services import create_service, update_service
+from inference.actions.replicas import UNDRAINED, move
+from inference.actions.services import update_service
 from inference.counters import redis
 from inference.gateway import names
-from inference.models import Endpoint, Key, Replica
-from inference.reading.room import Room
+from inference.models import Key, Replica
 from scheduling import tasks
 from scheduling.actions.moving import move_workload
 from scheduling.actions.quotas import set_quota
 from scheduling.actions.stopping import cancel_workload
-from scheduling.models import Attempt, Move, Workload
-from scheduling.reading.fleet import Fleet
+from scheduling.models import Move
 from scheduling.site.sending import launch_of
-from tenants.access import Actor
-from tenants.actions.members import set_role
-from tenants.admin.cells import page_url
-from tenants.errors import Conflict, Forbidden, Refused, Unavailable
-from tenants.models import ChangeRequest, Tenant
-from tenants.tiers import Tier
+from tenants.errors import Conflict, Forbidden
+from tenants.models import Tenant
 from tests.support import configs, rows
 from tests.support.moves import join_up
-from tests.support.pages import signed_in, visitor, words
+from tests.support.replica_moves import (
+    STATEFUL,
+    answer,
+    begun,
+    outcome,
+    overdue,
+    scaled,
+    service_of,
+    start,
+    started_on_hq,
+    stop,
+)
 from tests.support.serving import live, make_ready, report
 
 pytestmark = pytest.mark.usefixtures("unscoped")
-STATEFUL = {"stateful": True, "volumes": ["shared"]}
 either_kind = pytest.mark.parametrize("kind", [{}, STATEFUL], ids=["stateless", "stateful"])
 
 
@@ -45,66 +48,6 @@ def acme(world):
     join_up()
     report()
     return world.customer("acme")
-
-
-def scaled(endpoint):
-    """After a while, in which what has drained is stopped, and shares are written."""
-    scale()
-    ChangeRequest.objects.filter(kind="policy").update(state="applied", finished_at=timezone.now())
-    scale()
-    Replica.objects.update(drained_at=F("drained_at") - timedelta(seconds=5))
-    scale()
-    endpoint.refresh_from_db()
-    return [(replica.state, str(replica.workload.cluster)) for replica in live(endpoint)]
-
-
-def started_on_hq(endpoint):
-    Cluster.objects.exclude(name="hq").update(membership="cordoned")
-    scale()
-    Cluster.objects.update(membership="open")
-    for replica in live(endpoint):
-        make_ready(replica)
-    Attempt.objects.update(nodes=["hq-h100-1"])
-    scaled(endpoint)
-    return endpoint
-
-
-def service_of(acme, **settings):
-    settings = {"command": "serve", "gpus": 1, "gpu_model": "h100", "tier": "flexible"} | settings
-    return started_on_hq(create_service(acme.admin, acme.project, "agent", **settings))
-
-
-def begun(acme, **settings):
-    """The service, its move, and both replicas."""
-    service = service_of(acme, **settings)
-    (first,) = move_endpoint(acme.admin, service, "campus")
-    return service, first, *live(service)
-
-
-def start(replica):
-    """Its runner is up, and at its gate if it has one."""
-    rows.run(replica.workload, ago=timedelta())
-    phase = "waiting" if replica.gated else "starting"
-    move(replica, UNDRAINED, state="starting", phase=phase, host="127.0.0.1", port=1024)
-
-
-def answer(replica):
-    move(replica, UNDRAINED, state="ready", phase="ready", ready_at=timezone.now())
-
-
-def stop(replica):
-    assert rows.fresh(replica.workload).cancelled_by
-    rows.end(replica.workload, "cancelled")
-
-
-def outcome(of):
-    of.refresh_from_db()
-    return of.phase, of.reason
-
-
-def overdue():
-    long_ago = timezone.now() - timedelta(hours=1)
-    Move.objects.filter(ended_at=None).update(since=long_ago, late_at=long_ago)
 
 
 def test_a_replica_serves_until_its_successor_does_and_is_not_sent_back(acme, world):
@@ -279,102 +222,6 @@ def test_a_public_model_stays_in_the_region_that_its_tenants_rely_on(acme, world
         move_endpoint(world.staff, model, "campus")
 
 
-def test_a_stateful_successor_is_let_in_only_once_its_source_has_ended(acme):
-    service, moving, old, new = begun(acme, **STATEFUL)
-    start(new)
-    assert scaled(service) == [("draining", "hq"), ("starting", "campus")]
-    Attempt.objects.update(started_at=timezone.now() - timedelta(minutes=16))
-    Workload.objects.update(started_at=timezone.now() - timedelta(minutes=16))
-    assert scaled(service) == [("draining", "hq"), ("starting", "campus")]
-    assert (outcome(moving), rows.fresh(new).let_in_at, service.state) == (("pause", ""), None, "loading")
-    stop(old)
-    assert scaled(service) == [("starting", "campus")]
-    assert (outcome(moving), bool(rows.fresh(new).let_in_at)) == (("resume", ""), True)
-    Move.objects.update(since=F("since") - timedelta(minutes=10), late_at=F("since"))
-    assert (scaled(service), outcome(moving)) == ([("starting", "campus")], ("resume", ""))
-    answer(new)
-    assert (scaled(service), outcome(moving)) == ([("ready", "campus")], ("done", ""))
-    assert moving.pause_seconds > 0
-
-
-@pytest.mark.parametrize("phase", ["pause", "resume"])
-@pytest.mark.parametrize("fate", ["dies", "is cancelled", "is late"])
-def test_a_stateful_service_starts_again_once_when_its_stopped_sources_successor(acme, phase, fate):
-    service, moving, old, new = begun(acme, **STATEFUL)
-    start(new)
-    scaled(service)
-    if phase == "resume":
-        stop(old)
-        scaled(service)
-    assert outcome(moving) == (phase, "")
-    match fate:
-        case "dies":
-            rows.end(new.workload, "node_failure")
-        case "is cancelled":
-            cancel_workload(acme.admin, new.workload)
-        case "is late":
-            overdue()
-    for replica in (old, new):
-        scaled(service)
-        if not rows.fresh(replica.workload).finished:
-            assert Replica.objects.count() == 2
-            stop(replica)
-    assert ([state for state, _ in scaled(service)], outcome(moving)[0]) == (["pending"], "failed")
-    assert bool(rows.fresh(new).let_in_at) == (phase == "resume")
-
-
-def test_a_stateful_service_waits_for_a_lost_cluster_that_may_still_run_it(acme):
-    service, moving, _, new = begun(acme, **STATEFUL)
-    start(new)
-    scaled(service)
-    rows.lose("hq")
-    scaled(service)
-    stop(new)
-    tasks.sweep()
-    assert (scaled(service), outcome(moving)[0], rows.fresh(new).let_in_at) == ([], "failed", None)
-    assert "may still be running on hq" in service.reason
-    Cluster.objects.update(state="online", given_up_at=None)
-    assert len(scaled(service)) == 1
-
-
-def test_a_stateful_service_stops_before_it_starts_with_new_settings_in_the_same_folder(acme):
-    service = service_of(acme, **STATEFUL)
-    (old,), folder = live(service), service.state_folder
-    update_service(acme.admin, service, cpus=2)
-    assert scaled(service) == [("draining", "hq")]
-    with pytest.raises(Unavailable):
-        start_replica(service, Tier.FLEXIBLE, "", Room(Fleet(timezone.now())))
-    stop(old)
-    assert [state for state, _ in scaled(service)] == ["pending"]
-    assert folder.startswith("/shared/state/service-")
-    assert all(folder in replica.workload.submission["script"] for replica in Replica.objects.all())
-
-
-def test_a_stateful_service_has_one_replica_and_keeps_its_volume_and_its_user(acme, world):
-    Volume.objects.create(name="plain", path="/plain", public=True)
-    other = Volume.objects.create(name="other", path="/other", state_path="/other", public=True)
-    other.clusters.set(Cluster.objects.all())
-    service = create_service(acme.admin, acme.project, "agent", command="serve", min_replicas=2)
-    for settings, why in [
-        ({"stateful": True}, "needs a volume"),
-        ({"stateful": True, "volumes": ["plain"]}, "needs a volume"),
-        (STATEFUL | {"max_replicas": 2}, "one replica"),
-    ]:
-        with pytest.raises(Refused, match=why):
-            update_service(acme.admin, service, **settings)
-    update_service(acme.admin, service, **STATEFUL)
-    folder = service.state_folder
-    assert (service.min_replicas, service.max_replicas) == (1, 1)
-    with pytest.raises(Refused, match="keep that volume"):
-        update_service(acme.admin, service, volumes=["other"])
-    set_role(world.staff, acme.project, acme.member.user.email, "admin")
-    with pytest.raises(Refused, match="belongs to admin@"):
-        update_service(Actor(acme.member.user, acme.tenant), service, command="other")
-    update_service(acme.admin, service, stateful=False)
-    update_service(acme.admin, service, stateful=True, volumes=["other", "shared"])
-    assert service.state_folder == folder
-
-
 @either_kind
 def test_a_replica_leaves_a_draining_node_and_rests_after_a_failure(acme, kind):
     service = service_of(acme, **kind)
@@ -403,55 +250,3 @@ def test_a_draining_cluster_is_left_by_a_move_or_else_by_a_plain_successor(acme,
     Link.objects.update(latency_ms=1)
     cache.clear()
     assert scaled(service) == [("ready", "hq"), ("pending", "campus")]
-
-
-def test_a_service_is_made_stateful_and_moved_in_the_portal(acme):
-    typed = {
-        "name": "agent",
-        "project": "main",
-        "command": "serve",
-        "serving": "always-on",
-        "max_replicas": 1,
-    }
-    typed |= {"concurrency": 4, "idle_seconds": 300, "start_seconds": 900, "stateful": "on"}
-    admin, member = signed_in(acme.admin), signed_in(acme.member)
-    assert "needs a volume" in words(admin.post("/hosted-services/new/", typed))
-    page = admin.post("/hosted-services/new/", typed | {"volumes": "shared"}).url
-    service = started_on_hq(Endpoint.objects.get())
-    assert service.state_folder in words(admin.get(page))
-    assert "Choose a cluster" not in words(member.get(page))
-    assert member.post(f"{page}move/", {"to": "campus"}).status_code == 403
-    assert "is moving from hq to campus" in words(admin.post(f"{page}move/", {"to": "campus"}, follow=True))
-    overdue()
-    scaled(service)
-    assert "could not move to campus. The destination had no room in time." in words(admin.get(page))
-
-
-def test_staff_move_a_service_in_the_admin(acme, world):
-    service, staff = service_of(acme), visitor("localhost", world.staff.user)
-    url = page_url(service).replace("change/", "move/")
-    done = staff.post(url, {"to": Cluster.objects.get(name="campus").pk}, follow=True)
-    assert ("agent is moving to campus" in words(done), Move.objects.get().trigger) == (True, "staff")
-
-
-def test_the_command_moves_models_and_services(command_of, acme, world):
-    staff, admin = command_of(world.staff), command_of(acme.admin)
-    made = admin("service create agent --project main --command serve --stateful --volume shared --json")
-    assert (made["settings"]["stateful"], made["settings"]["state_folder"][:7]) == (True, "/shared")
-    assert "no ready replica" in admin("service move agent --to campus", fails=True)
-    model = create_model(world.staff, "org/small", source="org/small", config=configs.SMOLLM2, min_replicas=1)
-    started_on_hq(model)
-    started_on_hq(Endpoint.objects.get(name="agent"))
-    assert "Only staff" in admin("model move org/small --to campus", fails=True)
-    assert "nowhere" in staff("model move org/small --to nowhere", fails=True)
-    for moved in (
-        staff("model move org/small --to campus --json"),
-        admin("service move agent --to campus --json"),
-    ):
-        new, old = moved["replicas"]
-        assert (new["cluster"], new["replaces"]) == ("campus", old["workload"])
-
-
-def test_a_model_whose_name_ends_in_move_is_found_by_it(world):
-    create_model(world.staff, name="org/move", url="http://engine.example/v1")
-    assert world.api(world.staff).get("/api/v1/models/org/move/").json()["name"] == "org/move"

@@ -55,6 +55,7 @@ from tests.support.configs import SMOLLM2
 from tests.support.files import public_key
 from tests.support.history import grow_history
 from tests.support.money import JANUARY
+from tests.support.pages import visitor
 from tests.support.provider import NOBODY_LISTENS
 from tests.support.rows import lose
 from tests.support.victims.deployments import add_deployment
@@ -164,10 +165,8 @@ def grow_self_service(world, customer, cluster, volume, workload):
 
 
 @pytest.fixture
-def staff(world, client):
-    client.force_login(world.staff.user)
-    client.defaults["HTTP_HOST"] = "localhost"
-    return client
+def staff(world):
+    return visitor("localhost", world.staff.user)
 
 
 def panel(staff, title):

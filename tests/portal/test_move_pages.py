@@ -17,13 +17,13 @@ from scheduling.files.places import find_place
 from scheduling.models import Move, Workload
 from tenants.admin.cells import list_url, page_url
 from tenants.models import Tenant
-from tests.inference.test_moving import begun
 from tests.portal.test_accessibility import DESKTOP, faults_of
 from tests.support.browser import chromium
 from tests.support.move_rows import Sides, running_on_hq
 from tests.support.moves import join_up
 from tests.support.pages import body, signed_in, visitor, words
 from tests.support.portal import running_portal, visit_as
+from tests.support.replica_moves import begun
 from tests.support.serving import report
 
 # No worker is there to read output.

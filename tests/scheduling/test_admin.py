@@ -28,7 +28,7 @@ from tenants.actions.institutions import create_institution
 from tenants.admin.cells import list_url, page_url
 from tenants.models import AuditEntry, ChangeRequest, Contract, Membership, Tenant
 from tenants.tiers import Tier
-from tests.support.pages import words
+from tests.support.pages import visitor, words
 from tests.support.rows import lose, run
 
 pytestmark = pytest.mark.usefixtures("unscoped")
@@ -38,10 +38,8 @@ FLEXIBLE = "/admin/scheduling/tierpolicy/flexible/change/"
 
 
 @pytest.fixture
-def staff(world, client):
-    client.force_login(world.staff.user)
-    client.defaults["HTTP_HOST"] = "localhost"
-    return client
+def staff(world):
+    return visitor("localhost", world.staff.user)
 
 
 def as_shown(client, url):

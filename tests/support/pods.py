@@ -2,8 +2,6 @@
 
 import json
 import secrets
-import sys
-from pathlib import Path
 
 from federation.kubernetes import names, nodes, setup
 from federation.kubernetes.projects import Space, write_spaces
@@ -12,12 +10,11 @@ from inference.actions import scaling
 from inference.actions.endpoints import create_model
 from inference.actions.services import create_service
 from inference.counters import redis
-from inference.models import Replica
 from inference.reading.serving import COUNTED_SINCE
 from inference.site.attending import look
 from scheduling.models import Loan, Workload
 from tests.support.configs import SMOLLM2
-from tests.support.serving import live
+from tests.support.serving import Workers, install_stand_in, live
 from tests.support.waiting import until
 
 ON_KUBERNETES = {"runtime": "kubernetes", "image": "team/server:1.2"}
@@ -44,7 +41,7 @@ def add_claim(api, namespace, name, path):
     api.call("POST", claims, {"metadata": about, "spec": claim})
 
 
-class Pods:
+class Pods(Workers):
     """On the cluster `hq` of a world. Loans are rows, and namespaces and nodes are set up by the product."""
 
     def __init__(self, world, plane, kubelet, secrets_dir):
@@ -117,12 +114,6 @@ class Pods:
         look(self.cluster)
         scaling.scale()
 
-    def until(self, condition, what):
-        def explain():
-            return [(r.state, r.reason, r.workload.reason) for r in Replica.objects.all()]
-
-        return until(lambda: self.step() or condition(), what, explain=explain)
-
     def reach(self, endpoint, state, reason=""):
         def there():
             endpoint.refresh_from_db()
@@ -134,9 +125,7 @@ class Pods:
 
 def stand_in_engine(kubelet, folder):
     """Give pods `stand_in_engine.py` as their llama-server. Returns a folder of weights for it."""
-    engine = kubelet.programs / "llama-server"
-    engine.write_text(f"#!{sys.executable} -IS\n{Path(__file__).with_name('stand_in_engine.py').read_text()}")
-    engine.chmod(0o755)
+    install_stand_in(kubelet.programs)
     weights = folder / "volume/weights"
     weights.mkdir(parents=True)
     (weights / "model.gguf").write_bytes(b"GGUF")

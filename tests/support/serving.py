@@ -50,7 +50,24 @@ def make_ready(replica):
     return replica
 
 
-class ServingLab:
+def install_stand_in(programs):
+    """Put `stand_in_engine.py` in the folder, as its llama-server."""
+    engine = programs / "llama-server"
+    engine.write_text(f"#!{sys.executable} -IS\n{Path(__file__).with_name('stand_in_engine.py').read_text()}")
+    engine.chmod(0o755)
+
+
+class Workers:
+    """The test in their part. A subclass says in `step` what they do each turn."""
+
+    def until(self, condition, what):
+        def explain():
+            return [(r.state, r.reason, r.workload.reason) for r in Replica.objects.all()]
+
+        return until(lambda: self.step() or condition(), what, explain=explain)
+
+
+class ServingLab(Workers):
     """The lab, with `stand_in_engine.py` as its llama-server, and the test in the part of the workers."""
 
     def __init__(self, lab, folder, *, tunnel=False):
@@ -61,11 +78,7 @@ class ServingLab:
             block_count=2, embedding_length=64, context_length=512, **{"attention.head_count": 2}
         )
         (self.weights / "model.gguf").write_bytes(head)
-        engine = folder / "llama-server"
-        engine.write_text(
-            f"#!{sys.executable} -IS\n{Path(__file__).with_name('stand_in_engine.py').read_text()}"
-        )
-        engine.chmod(0o755)
+        install_stand_in(folder)
         access = {"path": f"{folder}:{lab.driver.access.path}", "login_environment": False}
         lab.set_access(**access, **{"tunnel_host": "127.0.0.1"} if tunnel else {})
         redis().set(COUNTED_SINCE, 1)
@@ -85,12 +98,6 @@ class ServingLab:
         for cluster in Cluster.objects.all():
             look(cluster)
         scaling.scale()
-
-    def until(self, condition, what):
-        def explain():
-            return [(r.state, r.reason, r.workload.reason) for r in Replica.objects.all()]
-
-        return until(lambda: self.step() or condition(), what, explain=explain)
 
     def reach(self, endpoint, state):
         self.until(lambda: endpoint.refresh_from_db() or endpoint.state == state, f"{endpoint} to be {state}")

@@ -13,16 +13,15 @@ from tenants.access import Actor
 from tenants.actions.tokens import actor_for_token
 from tenants.admin.cells import list_url, page_url
 from tenants.models import AuditEntry, Brand, ChangeRequest, Membership, Project, Tenant, Token, User
+from tests.support.pages import visitor
 from tests.support.world import add_cluster
 
 pytestmark = pytest.mark.usefixtures("unscoped")
 
 
 @pytest.fixture
-def staff(world, client):
-    client.force_login(world.staff.user)
-    client.defaults["HTTP_HOST"] = "localhost"
-    return client
+def staff(world):
+    return visitor("localhost", world.staff.user)
 
 
 @pytest.fixture
