@@ -52,6 +52,7 @@ def test_chromium_objects_to_nothing_of_ours_and_runs_nothing_planted(committed,
 
         visit = visit_as(browser, port, staff)
         page = visit.open("/api/v1/")
+        page.locator(".opblock-tag").first.click()
         page.locator(".opblock-summary-control").first.click()
         expect(page.get_by_role("button", name="Try it out")).to_be_visible()
         for url in [*(f"/admin/{path}" for path in ADMIN_PAGES), page_url(workload), page_url(acme.tenant)]:
