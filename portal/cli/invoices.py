@@ -81,6 +81,11 @@ def _advance(step: str, before: str, names: tuple[str, ...], month: str | None, 
     client = Client()
     names = names or tuple(str(row["id"]) for row in client.all("invoices/", month=month, state=before))
     show_rows([client.post(f"{_path(client, name)}{step}/") for name in names], FIELDS, as_json)
+    if month and step == "issue":
+        left = client.all("invoices/", month=month, state="draft")
+        print_notes(
+            f"{row['tenant']}: Draft {row['id']} was not issued, because it isn't reviewed." for row in left
+        )
 
 
 @invoice.command()

@@ -1,12 +1,15 @@
 """Invoices, caps and prices through the command, the portal, the admin, the API and the site file."""
 
+import json
 import re
 from decimal import Decimal
 
 import pytest
+from click.testing import CliRunner
 
 from billing.actions.closing import close_month
 from billing.models import Buyer, Invoice, SpendingCap
+from portal.cli.main import main
 from portal.sitefile.applying import apply_site
 from tenants.actions.contracts import OtherRate, Rate, terms_of
 from tenants.admin.cells import page_url
@@ -31,6 +34,15 @@ tenants:
           - {effective: 2024-02-15, prices: {h100: {flexible: "2.5"}}}
           - {effective: 2080-01-01, prices: {h100: {flexible: "9"}}, other_prices: {cpu: "0.07"}}
 """
+
+
+def test_issuing_a_month_names_the_drafts_that_it_left(command_of, world, live_server):
+    used(world.customer("acme", **PRICES), at(1, 10), 10)
+    (draft,) = command_of(world.staff)("invoice close 2024-01 --json")["drafts"]
+    runner = CliRunner(env={"MOORAGE_URL": live_server.url, "MOORAGE_TOKEN": world.token(world.staff)})
+    done = runner.invoke(main, ["invoice", "issue", "--month", "2024-01", "--json"])
+    assert (done.exit_code, json.loads(done.stdout)) == (0, [])
+    assert f"acme: Draft {draft['id']} was not issued" in done.stderr
 
 
 def test_staff_close_review_issue_and_credit_with_the_command(command_of, world, tmp_path):
