@@ -39,7 +39,10 @@ class WebhookAdmin(ActionAdmin):
     add_fieldsets = [
         (
             None,
-            {"fields": ["tenant", "url", "events", "allow_private"], "description": "Then get its secret."},
+            {
+                "fields": ["tenant", "url", "events", "allow_private"],
+                "description": "Once it is saved, open it and choose Get a new secret.",
+            },
         )
     ]
     fields = ["tenant", "url", "events", "enabled", "allow_private", "status", "sent"]
