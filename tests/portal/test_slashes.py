@@ -7,7 +7,7 @@ def test_a_write_that_lacks_its_last_slash_is_sent_on_as_it_is(client, world):
     moved = client.post("/api/v1/tenants", **asked)
     assert (moved.status_code, moved["Location"]) == (308, "/api/v1/tenants/")
     assert "End the route with a slash" in moved.json()["error"]["message"]
-    made = client.post("/api/v1/tenants", follow=True, **asked)
+    made = client.post(moved["Location"], **asked)
     assert (made.status_code, made.json()["slug"]) == (201, "harbour")
 
 
