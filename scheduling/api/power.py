@@ -137,7 +137,8 @@ class SignalScheme(OpenApiAuthenticationExtension):
     name = "power-signal"
 
     def get_security_definition(self, auto_schema: object) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer"}
+        said = "Only for `power-signal/`: a site's own secret. An API token goes under **token**."
+        return {"type": "http", "scheme": "bearer", "description": said}
 
 
 class Signalled(APIView):
