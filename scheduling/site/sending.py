@@ -1,8 +1,9 @@
 """Applying requests to submit jobs, each at most once."""
 
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime, timedelta
 from itertools import groupby
 
@@ -34,6 +35,7 @@ from tenants.tiers import Tier
 
 JOBS_A_CALL = 50
 CLOCK_SKEW = timedelta(minutes=10)
+MARKS_A_TIMEOUT = 6
 
 
 def _tasks_left(attempt: Attempt, spec: JobSpec) -> str:
@@ -215,6 +217,16 @@ def _record(
     states.announce(attempt.workload for attempt in attempts)
 
 
+@transaction.atomic
+def _mark_again(ids: Sequence[int]) -> None:
+    """A batch can outlast SLURM_TIMEOUT, and a failover of PostgreSQL gives its lock to another worker.
+
+    That one sends a job again once its mark is that old. Without a database this raises, and ends the batch.
+    """
+    states.locked_attempts(ids)
+    Attempt.objects.filter(pk__in=ids, slurm_job_id=None).update(sent_at=timezone.now())
+
+
 def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) -> None:
     requests = {int(request.subject): request for request in batch}
     looked_at = timezone.now()
@@ -236,6 +248,15 @@ def submit_jobs(cluster: Cluster, slurm: Slurm, batch: Sequence[ChangeRequest]) 
         return {attempt.pk: outcome for (attempt, _), outcome in zip(jobs, outcomes, strict=True)}
 
     # sbatch spends half its time waiting, so two run at once while this thread records what came of them.
-    with ThreadPoolExecutor(2) as sender:
-        for outcomes in sender.map(send, calls):
-            _record(cluster, requests, outcomes)
+    sender, pause = ThreadPoolExecutor(2), settings.SLURM_TIMEOUT / MARKS_A_TIMEOUT
+    try:
+        unrecorded = deque((sender.submit(send, call), call[1]) for call in calls)
+        mark_at = time.monotonic() + pause
+        while unrecorded:
+            if (left := mark_at - time.monotonic()) <= 0:
+                _mark_again([attempt.pk for _, jobs in unrecorded for attempt, _ in jobs])
+                mark_at, left = time.monotonic() + pause, pause
+            if wait([unrecorded[0][0]], left).done:
+                _record(cluster, requests, unrecorded.popleft()[0].result())
+    finally:
+        sender.shutdown(cancel_futures=True)

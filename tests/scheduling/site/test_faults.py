@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from scheduling.actions.stopping import cancel_workload
 from scheduling.models import Attempt, Workload
+from scheduling.site import sending
 from scheduling.site.applying import apply_requests
 from tenants.actions.members import set_role
 from tenants.actions.projects import create_project
@@ -85,6 +86,30 @@ def test_a_worker_that_dies_between_sbatch_and_the_commit_loses_and_repeats_noth
         apply_requests(lab.cluster, "submit")
     assert ChangeRequest.objects.get(kind="submit").state == "applying"
     time_passes(workload)
+    lab.reach(workload, "running")
+    assert [job.id for job in jobs_of(lab, acme)] == [workload.slurm_job_id]
+    assert ChangeRequest.objects.get(kind="submit").state == "applied"
+
+
+def test_whoever_inherits_the_lock_of_a_slow_batch_sends_nothing_again(lab, meddle, monkeypatch, tmp_path):
+    """As after a failover of PostgreSQL, which frees the lock while its holder is still in sbatch."""
+    acme = lab.customer()
+    workload, go, mark_again, sent_again = acme.submit(), tmp_path / "go", sending._mark_again, []
+    meddle("sbatch", f'until [ -e {go} ]; do sleep 0.1; done; exec sbatch "$@"')
+
+    def while_it_waits(ids):
+        if not go.exists():
+            time_passes(workload)
+            looked_at = timezone.now()
+            mark_again(ids)
+            requests = {ids[0]: ChangeRequest.objects.get(kind="submit")}
+            sent_again.append(dict(sending._take_up(lab.cluster, lab.driver, requests, {}, looked_at)))
+            go.touch()
+
+    monkeypatch.setattr(sending, "MARKS_A_TIMEOUT", 100)
+    monkeypatch.setattr(sending, "_mark_again", while_it_waits)
+    apply_requests(lab.cluster, "submit")
+    assert sent_again == [{}]
     lab.reach(workload, "running")
     assert [job.id for job in jobs_of(lab, acme)] == [workload.slurm_job_id]
     assert ChangeRequest.objects.get(kind="submit").state == "applied"
