@@ -77,6 +77,18 @@ tests:
               runbook: docs/runbooks.md#redismemoryhigh
   - interval: 1m
     input_series:
+      - {series: 'moorage_backup_age_seconds', values: 90000x9 130000x150}
+    alert_rule_test:
+      - {alertname: BackupOld, eval_time: 19m, exp_alerts: []}
+      - alertname: BackupOld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "No backup has been made for 36 hours."
+              runbook: docs/runbooks.md#backupold
+  - interval: 1m
+    input_series:
       - {series: 'moorage_collector_up{collector="fleet"}', values: 1x9 0x150}
     alert_rule_test:
       - {alertname: MetricsIncomplete, eval_time: 19m, exp_alerts: []}

@@ -47,6 +47,13 @@ groups:
         annotations:
           summary: "Redis is nearly full."
           runbook: docs/runbooks.md#redismemoryhigh
+      - alert: BackupOld
+        expr: max(moorage_backup_age_seconds) > 36 * 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No backup has been made for 36 hours."
+          runbook: docs/runbooks.md#backupold
       - alert: MetricsIncomplete
         expr: min by (collector) (moorage_collector_up) == 0
         for: 10m

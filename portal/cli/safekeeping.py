@@ -73,10 +73,16 @@ def backup() -> None:
 @json_option
 def create(folder: Path, as_json: bool) -> None:
     """Write a backup into a new FOLDER, while everything runs."""
-    with _on_the_server():
-        from portal.safekeeping.archive import create_backup
+    with _on_the_server() as actor:
+        from django.db import DatabaseError
+
+        from portal.safekeeping.archive import create_backup, record_backup
 
         _show_backup(folder, create_backup(folder), as_json)
+        try:
+            record_backup(actor, folder)
+        except DatabaseError as error:  # it may be a standby, or not migrated yet
+            print_notes([f"The backup is whole, but the audit log and the metrics don't have it: {error}"])
 
 
 @backup.command()

@@ -23,6 +23,7 @@ FAMILIES = {
     "standbys": _family("dependency", "Standbys that follow the primary"),
     "postgres_connections_ratio": _family("", "The share of max_connections that is in use"),
     "postgres_size_bytes": _family("", "The size of Moorage's database"),
+    "backup_age_seconds": _family("", "Since `moorage backup create` last succeeded, if it ever has"),
     "redis_memory_bytes": _family("", "The memory that Redis uses"),
     "redis_memory_limit_bytes": _family("", "Redis's maxmemory, or without one its host's memory"),
     "processes": _family("role", "Processes that have reported in the last 30 s"),

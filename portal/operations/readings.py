@@ -15,6 +15,7 @@ from django.db.models import (
     F,
     Func,
     IntegerField,
+    Max,
     Min,
     OuterRef,
     Q,
@@ -38,7 +39,7 @@ from scheduling import queues
 from scheduling.actions.incidents import real_incidents
 from scheduling.models import MeterMark, Shortfall, Workload
 from scheduling.models.power import Emergency
-from tenants.models import ChangeRequest, Letter, Provider, Webhook
+from tenants.models import AuditEntry, ChangeRequest, Letter, Provider, Webhook
 
 Clusters = Mapping[int, str]
 Collector = Callable[[Clusters, datetime], Iterator[Sample]]
@@ -73,6 +74,8 @@ def postgres(clusters: Clusters, now: datetime) -> Iterator[Sample]:
     yield sample("standbys", standbys, "postgres")
     yield sample("postgres_connections_ratio", connections)
     yield sample("postgres_size_bytes", size)
+    if last := AuditEntry.objects.filter(action="backup.create").aggregate(at=Max("at"))["at"]:
+        yield sample("backup_age_seconds", _age(now, last))
 
 
 def fleet(clusters: Clusters, now: datetime) -> Iterator[Sample]:

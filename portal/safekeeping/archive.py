@@ -15,10 +15,12 @@ from typing import Any
 
 import psycopg
 from django.apps import apps
-from django.db import connection
+from django.db import connection, transaction
 from psycopg import sql
 
 from portal.sandbox.programs import search_path
+from tenants.access import Actor
+from tenants.actions import audit
 from tenants.errors import Conflict, Refused, Unavailable
 from tenants.sealing import current_key_id
 
@@ -146,6 +148,15 @@ def create_backup(folder: Path) -> Manifest:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return manifest
+
+
+@transaction.atomic
+def record_backup(actor: Actor, folder: Path) -> None:
+    """For the audit log, and the metric of the last backup's age."""
+    with connection.cursor() as cursor:
+        # Without its synchronous standby a commit waits for ever, just when a backup is most wanted.
+        cursor.execute("SET LOCAL synchronous_commit = local")
+    audit.record(actor, "backup.create", folder.absolute(), None)
 
 
 def verify_backup(folder: Path) -> Manifest:

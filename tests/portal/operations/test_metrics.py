@@ -19,7 +19,7 @@ from portal.operations import metrics, readings, roster, tally
 from portal.operations.families import FAMILIES, exposition, family_of, sample
 from portal.operations.metrics import Metrics, collect
 from scheduling.models import MeterMark, Shortfall
-from tenants.models import ChangeRequest, Letter
+from tenants.models import AuditEntry, ChangeRequest, Letter
 from tests.support import stack
 from tests.support.pages import start
 from tests.support.world import add_cluster
@@ -52,6 +52,7 @@ def troubled(world, unscoped):
     MeterMark.objects.create(cluster=hq, read_until=hour_ago, reread_until=hour_ago)
     LedgerCheck.objects.create(cluster=hq, state="failed", finished_at=hour_ago)
     ChangeRequest.objects.filter(kind="submit").update(tries=5, not_before=hour_ago)
+    AuditEntry.objects.create(action="backup.create")
     Letter.objects.create(recipients=[])
     Letter.objects.update(created_at=hour_ago)
     redis().xadd(names.USAGE, {"records": "[]"}, id=f"{int(1000 * hour_ago.timestamp())}-0")

@@ -1,6 +1,7 @@
 import json
 import threading
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from django.db import connection
@@ -8,11 +9,12 @@ from django.utils import timezone
 
 from billing.actions.closing import close_month
 from federation.models import Cluster
+from portal.operations import readings
 from portal.safekeeping import archive, restoring
 from portal.safekeeping.restoring import confirm_numbers, mark_restored, restore_backup
 from tenants.actions.projects import create_project
 from tenants.errors import Conflict, Refused
-from tenants.models import ChangeRequest, UsageRow
+from tenants.models import AuditEntry, ChangeRequest, UsageRow
 from tests.support.databases import empty_database, on_the_server, rows_in, url_of
 from tests.support.money import FEBRUARY, JANUARY, PRICES, at, invoice_for, issue, used
 
@@ -66,6 +68,22 @@ def test_a_backup_taken_under_writes_comes_back_identical(committed, acme, tmp_p
         patch.setattr(archive, "_parameters", parameters.copy)
         with pytest.raises(Refused, match="differs from the manifest in tenants_usagerow"):
             archive.load_backup(tmp_path / "backup", wrong)
+
+
+def test_the_command_puts_a_backup_on_record_where_it_can_write(committed, unscoped, tmp_path):
+    def ages(now):
+        return [one.value for one in readings.postgres({}, now) if one.name == "backup_age_seconds"]
+
+    read_only = "-c default_transaction_read_only=on"
+    done = on_the_server(here(), "backup", "create", tmp_path / "first", PGOPTIONS=read_only)
+    assert (done.returncode, "The backup is whole" in done.stderr) == (0, True), done.stderr
+    archive.verify_backup(tmp_path / "first")
+    assert ages(timezone.now()) == []
+
+    done = on_the_server(here(), "backup", "create", tmp_path / "second", "--json")
+    assert json.loads(done.stdout)["folder"] == str(tmp_path / "second"), done.stderr
+    entry = AuditEntry.objects.get(action="backup.create")
+    assert (entry.subject, ages(entry.at + timedelta(hours=1))) == (str(tmp_path / "second"), [3600])
 
 
 def test_a_restore_refuses_what_would_lose_data(world, tmp_path, settings):
