@@ -97,6 +97,7 @@ services:
     profiles: [cli]
     build: {context: .., dockerfile: deploy/Dockerfile, target: moorage}
     restart: "no"
+    volumes: [exports:/var/lib/moorage]  # the doctor checks it
 
   hub:
     <<: *moorage

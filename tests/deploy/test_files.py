@@ -74,6 +74,10 @@ def test_compose_doubles_each_process_and_gives_traefik_their_addresses(config):
     trusted = found["web-1"]["environment"]["FORWARDED_ALLOW_IPS"]
     assert trusted == found["traefik"]["networks"]["front"]["ipv4_address"]
     assert [name for name, service in found.items() if service.get("ports")] == ["traefik"]
+    for name in ("worker-1", "cli"):  # all else in them is read-only
+        assert found[name]["environment"]["MOORAGE_EXPORTS_DIR"] in [
+            v["target"] for v in found[name]["volumes"]
+        ]
 
 
 def test_compose_gives_each_secret_only_to_those_who_need_it(config):
@@ -130,6 +134,19 @@ def test_the_units_run_commands_that_exist_and_only_site_workers_get_secrets(tmp
         assert user in users
         assert (user == "moorage-site") == ("SECRETS_DIR" in text) == holds_secrets
         assert ("InaccessiblePaths=-/etc/moorage" in text) != holds_secrets
+
+
+def test_the_installed_command_has_the_settings_and_finds_them_fit_for_production(config, tmp_path):
+    script = (DEPLOY / "moorage").read_text().replace("/opt/moorage/bin", os.path.dirname(sys.executable))
+
+    def run(folder, *arguments):
+        environment = {"PATH": os.defpath, "MOORAGE_CONFIG": str(folder)}
+        command = ["sh", "-c", script, "moorage", *arguments]
+        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+
+    done = run(config, "manage", "check", "--deploy", "--fail-level", "WARNING")
+    assert (done.returncode, "no issues" in done.stdout) == (0, True), done.stderr
+    assert "Usage:" in run(tmp_path / "none", "--help").stdout
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="This machine has no systemd.")

@@ -128,6 +128,14 @@ def test_staff_get_nowhere_without_a_second_factor(committed, world, settings):
         assert AuditEntry.objects.filter(action="user.reset_mfa").exists()
 
 
+def test_the_first_member_of_staff_is_made_as_the_manual_says_and_signs_in(db, monkeypatch):
+    monkeypatch.setenv("DJANGO_SUPERUSER_PASSWORD", PASSWORD)
+    call_command("createsuperuser", interactive=False, email="First@Operator.example", verbosity=0)
+    client = visitor("localhost")
+    client.post("/accounts/login/", {"login": "First@Operator.example", "password": PASSWORD})
+    assert "Overview" in words(client.get("/admin/"))
+
+
 def test_a_session_works_only_for_the_tenant_where_it_began(acme, world, unscoped):
     other = world.customer("other")
     invite(other.owner, other.project, "member@acme.example", "admin")
