@@ -148,6 +148,24 @@ def test_pages_are_counted_for_each_person_and_probes_are_not(world, settings, m
     assert client.get("/projects/").status_code == 200
 
 
+def test_unknown_tokens_are_counted_by_address_and_shut_out_none_that_has_worked(
+    world, settings, monkeypatch, django_assert_num_queries
+):
+    settings.PAGE_REQUESTS_PER_MINUTE = 2
+    monkeypatch.setattr(rates, "WINDOW_SECONDS", 3600)
+    client, good = visitor("localhost"), world.token(world.staff)
+
+    def ask(token, **options):
+        return client.get("/api/v1/me/", headers={"Authorization": f"Bearer {token}"}, **options)
+
+    assert [ask(token).status_code for token in (good, good, good, "mg_one", "")] == [200, 200, 200, 401, 401]
+    with django_assert_num_queries(0):
+        refusal = ask("mg_two")
+    assert (refusal.status_code, refusal.json()["error"]["code"]) == (429, "throttled")
+    assert int(refusal["Retry-After"]) > 0
+    assert (ask(good).status_code, ask("mg_two", REMOTE_ADDR="192.0.2.1").status_code) == (200, 401)
+
+
 def test_a_tally_starts_again_each_minute():
     now = [0]
     tally = rates.Tally(lambda: now[0])
