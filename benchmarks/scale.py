@@ -141,6 +141,7 @@ def _soak_round(site: "Site") -> dict[str, float]:
         "queries a round": sum(cost.queries for cost in costs.values()),
         "CPU ms a round": sum(1000 * cost.cpu_seconds for cost in costs.values()),
         **{f"  {name}": 1000 * cost.cpu_seconds for name, cost in costs.items()},
+        "  billing ticks, in the stores": 1000 * costs["billing ticks"].stores_seconds,
     }
 
 

@@ -13,6 +13,7 @@ from scheduling.models import Attempt, Workload
 from scheduling.placement.snapshot import LEVEL
 from scheduling.policy.tiers import TierTimes
 from scheduling.reading.caps import Cap, Caps
+from scheduling.reading.jobs import Job
 from scheduling.reading.terms import commitments_in_force, tier_times
 from scheduling.waits import FOR_QUOTA
 from tenants.access import Actor
@@ -77,22 +78,22 @@ def evict_over_commitment() -> None:
     evict(OVER_COMMITMENT, excess, "It was stopped because the contract no longer reserves its GPUs.")
 
 
-def _in_the_way(caps: Caps, cap: Cap, owed: Attempt) -> dict[int, int]:
+def _in_the_way(caps: Caps, cap: Cap, owed: Job) -> dict[int, int]:
     """First what can run again, the project's own, the weakest and the newest. None unless it is enough."""
     assert cap.gpus is not None
     now, running = caps.fleet.now, [a for a in caps.holding(cap) if not a.evicted]
     short = sum(attempt.gpus_held for attempt in running) + owed.gpus - cap.gpus
     weaker = [
         (
-            a.workload.restart == Workload.Restart.NOBODY,
-            a.workload.project_id != owed.workload.project_id,
+            a.restart == Workload.Restart.NOBODY,
+            a.project_id != owed.project_id,
             LEVEL[tier],
             now - a.started_at,
             a.pk,
             a.gpus_held,
         )
         for a in running
-        if (tier := a.workload.counted_tier) != Tier.GUARANTEED
+        if (tier := a.counted_tier) != Tier.GUARANTEED
         if a.state == Attempt.State.RUNNING and a.started_at and not a.aside
         if now - a.started_at >= timedelta(seconds=caps.fleet.times[tier].min_run_seconds)
     ]
@@ -116,9 +117,7 @@ def clear_quotas_for_guarantees(caps: Caps) -> None:
         owed = (
             attempt
             for _, attempt in counted
-            if attempt.workload.tier == Tier.GUARANTEED
-            and attempt.reason == FOR_QUOTA
-            and attempt.pk not in shut
+            if attempt.tier == Tier.GUARANTEED and attempt.reason == FOR_QUOTA and attempt.pk not in shut
         )
         if cap.quota and cap.shared and (first := next(owed, None)):
             why = "It was stopped to make room under a quota for guaranteed work."

@@ -187,5 +187,5 @@ def place_waiting() -> None:
         or Attempt.objects.filter(stirring, ended_at=None).exists()
     ):
         lock_placement()
-        queue = Queue(Fleet(timezone.now()))
+        queue = Queue(Fleet(timezone.now()), one_cycle=True)
         carry_out(queue, decide(queue.snapshot(), queue.fleet.now.timestamp()))

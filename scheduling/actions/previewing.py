@@ -33,7 +33,7 @@ def preview_workload(
     """Nothing is queued, and a request that can never run is not an error."""
     actor.require("submit_work", project)
     with scopes_disabled():
-        queue = Queue(Fleet(timezone.now()), [project])
+        queue = Queue(Fleet(timezone.now()), [project], one_cycle=True)
     draft = Drafter(actor, queue).draft(project, submission, kept)
     workload = draft.workload
     with scopes_disabled():

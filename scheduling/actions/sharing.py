@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import Q
@@ -12,12 +13,13 @@ from federation.models import Cluster
 from federation.signals import fleet_changed
 from scheduling.actions import states
 from scheduling.actions.policy import refresh_policy
-from scheduling.models import Attempt, Share, Workload
+from scheduling.models import Share, Workload
 from scheduling.placement.snapshot import LEVEL, Holding
 from scheduling.policy.shares import Claim, Slot, reshare
 from scheduling.policy.weights import UNITS_PER_GPU
 from scheduling.reading.caps import Cap, Caps, SlotKey
 from scheduling.reading.fleet import Fleet
+from scheduling.reading.jobs import Job
 from tenants.access import Actor
 from tenants.actions import audit
 from tenants.locks import lock_until_commit
@@ -28,11 +30,30 @@ SHARES_LOCK = "shares"
 SETTLED = timedelta(minutes=10)
 
 
-def _level(attempt: Attempt) -> int:
-    return LEVEL[attempt.workload.counted_tier]
+class _Part(NamedTuple):
+    """A share as a plain row. There is one for each cap on each cluster, and few of them change."""
+
+    pk: int
+    granted: int
+    held: int
+    changed_at: datetime
 
 
-def _startable(fleet: Fleet, attempts: Sequence[Attempt]) -> dict[int, int]:
+def _parts(fleet: Fleet) -> dict[tuple[int, int | None], dict[SlotKey, _Part]]:
+    """By tenant and quota."""
+    parts: dict[tuple[int, int | None], dict[SlotKey, _Part]] = defaultdict(dict)
+    shares = Share.objects.filter(cluster__in=fleet.names)
+    rows = shares.values_list("tenant", "quota", *SlotKey._fields, *_Part._fields)
+    for tenant, quota, cluster, account, unix_user, partition, *part in rows.iterator():
+        parts[tenant, quota][SlotKey(cluster, account, unix_user, partition)] = _Part(*part)
+    return parts
+
+
+def _level(attempt: Job) -> int:
+    return LEVEL[attempt.counted_tier]
+
+
+def _startable(fleet: Fleet, attempts: Sequence[Job]) -> dict[int, int]:
     """By attempt, how many of its waiting jobs its cluster has GPUs for. A share does no good to the rest."""
     waiting = [attempt for attempt in attempts if attempt.waiting]
     held: dict[tuple[str, str], list[Holding]] = defaultdict(list)
@@ -74,17 +95,17 @@ def _hand_on(share: Share) -> None:
     share.delete()
 
 
-def _note_the_impossible(cap: Cap, attempts: Sequence[Attempt]) -> None:
+def _note_the_impossible(cap: Cap, attempts: Sequence[Job]) -> None:
     """Slurm lets in a job that is over its share, so it can't turn away one that is over the whole."""
     note = f"It needs more GPUs than {cap.name} of {cap.gpus} allows, and waits until that is raised."
-    over = [a.workload_id for a in attempts if note not in a.workload.notes]
-    workloads = list(states.locked(Workload.objects.filter(pk__in=over), skip=True)) if over else []
+    untold = Workload.objects.filter(pk__in=[a.workload_id for a in attempts]).exclude(notes__contains=[note])
+    workloads = list(states.locked(untold, skip=True))
     for workload in workloads:
         states.update(workload, notes=[*workload.notes, note])
     states.announce(workloads)
 
 
-def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, Share], startable: dict[int, int]) -> set[int]:
+def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, _Part], startable: dict[int, int]) -> set[int]:
     """Returns the clusters whose limits have changed."""
     assert cap.gpus is not None
     fleet, counted, whole = caps.fleet, caps.counted[cap], cap.gpus * UNITS_PER_GPU
@@ -97,14 +118,15 @@ def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, Share], startable: di
     for key, attempt in counted:
         used[key] += 0 if attempt.pk in relieved else holding[attempt.pk]
     waiting = sorted(
-        ((key, a) for key, a in counted if a.waiting and not a.workload.cancelled_by),
+        ((key, a) for key, a in counted if a.waiting and not a.cancelled_by),
         key=lambda p: (p[1].relieves_id not in holding, -_level(p[1])),
     )
     claims = [Claim(key, cap.asked_by(a), startable[a.pk]) for key, a in waiting if startable[a.pk]]
     claims += [
         Claim(key, cap.asked_by(a), rest) for key, a in waiting if (rest := a.waiting - startable[a.pk])
     ]
-    _note_the_impossible(cap, [attempt for _, attempt in waiting if cap.asked_by(attempt) > whole])
+    if impossible := [attempt for _, attempt in waiting if cap.asked_by(attempt) > whole]:
+        _note_the_impossible(cap, impossible)
 
     weights = _weights(fleet, cap)
     slots = {
@@ -121,10 +143,12 @@ def _share_out(caps: Caps, cap: Cap, shares: dict[SlotKey, Share], startable: di
     changed = set()
     for key, granted in reshare(whole + lent, slots, claims, level=settled).items():
         if granted != slots[key].granted:
-            place = dict(zip(("cluster_id", *key._fields[1:]), key, strict=True))
-            share = shares.get(key) or Share(tenant=cap.tenant, quota=cap.quota, **place)
-            share.granted, share.held, share.changed_at = granted, max(granted, slots[key].held), fleet.now
-            share.save()
+            values = {"granted": granted, "held": max(granted, slots[key].held), "changed_at": fleet.now}
+            if key in shares:
+                Share.objects.filter(pk=shares[key].pk).update(**values)
+            else:
+                place = dict(zip(("cluster_id", *key._fields[1:]), key, strict=True))
+                Share.objects.create(tenant=cap.tenant, quota=cap.quota, **place, **values)
             changed.add(key.cluster)
     return changed
 
@@ -137,11 +161,7 @@ def share_out(*, writing: Cluster | None = None) -> Caps:
     fleet, changed = caps.fleet, set()
     for share in Share.objects.filter(Q(cluster__given_up_at__isnull=False) | ~Q(cluster__in=fleet.names)):
         _hand_on(share)
-    shares: dict[tuple[int, int | None], dict[SlotKey, Share]] = defaultdict(dict)
-    for share in Share.objects.filter(cluster__in=fleet.names):
-        shares[share.tenant_id, share.quota_id][SlotKey.of(share)] = share
-
-    startable = _startable(fleet, caps.attempts)
+    shares, startable = _parts(fleet), _startable(fleet, caps.attempts)
     for cap in caps.all:
         if cap.shared:
             changed |= _share_out(

@@ -68,7 +68,7 @@ def submit_workloads(actor: Actor, orders: Sequence[Order]) -> list[Workload]:
         # Behind a long queue, only what binds at once is placed here, and the rest by the worker's cycle.
         ahead = len(Workload.objects.filter(unplaced=True).order_by().values("pk")[: LONG_QUEUE + 1])
         crowded = ahead > LONG_QUEUE
-        queue = Queue(Fleet(timezone.now()), projects, global_queue=0 < ahead <= LONG_QUEUE)
+        queue = Queue(Fleet(timezone.now()), projects, global_queue=0 < ahead <= LONG_QUEUE, one_cycle=True)
     drafter, workloads, drafts = Drafter(actor, queue), [], []
     for position, order in enumerate(orders, 1):
         try:

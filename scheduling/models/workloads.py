@@ -29,6 +29,11 @@ class Cause(models.TextChoices):
     MOVED = "moved"
 
 
+def counted_tier(tier: str) -> Tier:
+    """A job that was sent straight to Slurm may be on none of the tiers, and counts as the weakest."""
+    return Tier(tier or Tier.RECLAIMABLE)
+
+
 class Workload(models.Model):
     """What a tenant asked for. Its id outlives every attempt to run it."""
 
@@ -169,8 +174,7 @@ class Workload(models.Model):
 
     @property
     def counted_tier(self) -> Tier:
-        """A job that was sent straight to Slurm may be on none of the tiers, and counts as the weakest."""
-        return Tier(self.tier or Tier.RECLAIMABLE)
+        return counted_tier(self.tier)
 
     @property
     def deadline_at_risk(self) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scheduling.models import Attempt, Quota, Share
 from scheduling.policy.weights import UNITS_PER_GPU
 from scheduling.reading.fleet import Fleet
+from scheduling.reading.jobs import Job, jobs_of
 from scheduling.reading.owners import counts, institutions_of
 from scheduling.reading.terms import gpus_allowed, quotas_at
 from tenants import slurm_names
@@ -47,7 +48,7 @@ class Cap:
         """Slurm can't limit an account's use of one partition, or some of its users together."""
         return self.quota is not None and bool(self.quota.gpu_model or self.quota.institution_id)
 
-    @property
+    @cached_property
     def account(self) -> str:
         if self.quota is None:
             return ""
@@ -60,10 +61,10 @@ class Cap:
         there = partition is None or not self.quota.gpu_model or (cluster, partition) in self.partitions
         return there and self.quota.cluster_id in (None, cluster)
 
-    def held_by(self, attempt: Attempt) -> int:
+    def held_by(self, attempt: Job) -> int:
         return attempt.gpus_held * UNITS_PER_GPU if self.quota else attempt.units_held
 
-    def asked_by(self, attempt: Attempt) -> int:
+    def asked_by(self, attempt: Job) -> int:
         return attempt.gpus * UNITS_PER_GPU if self.quota else attempt.units
 
 
@@ -92,41 +93,48 @@ class Caps:
             for partition in (slurm_names.model_partition(model), slurm_names.ALL_PARTITION)
         )
 
-    def counts(self, cap: Cap, project: Project, user_id: int | None) -> bool:
-        institution = self.institutions.get((project.tenant_id, user_id))
-        return cap.quota is None or counts(cap.quota, project.pk, institution)
+    def counts(self, cap: Cap, project_id: int, user_id: int | None) -> bool:
+        """The project is one of the cap's tenant's."""
+        institution = self.institutions.get((cap.tenant.pk, user_id))
+        return cap.quota is None or counts(cap.quota, project_id, institution)
 
-    def _slot(self, cap: Cap, attempt: Attempt) -> SlotKey | None:
-        workload, cluster = attempt.workload, attempt.cluster_id
+    @cached_property
+    def _accounts(self) -> dict[int, str]:
+        """Of the projects at work. Only limits on members need them."""
+        projects = Project.objects.filter(pk__in={attempt.project_id for attempt in self.attempts})
+        return {project.pk: project.slurm_account for project in projects.select_related("tenant")}
+
+    def _slot(self, cap: Cap, attempt: Job) -> SlotKey | None:
+        cluster = attempt.cluster_id
         if cap.quota is None:
-            return SlotKey(cluster) if workload.tier == Tier.FLEXIBLE else None
+            return SlotKey(cluster) if attempt.tier == Tier.FLEXIBLE else None
         if not (
-            self.counts(cap, workload.project, workload.user_id) and cap.reaches(cluster, attempt.partition)
+            self.counts(cap, attempt.project_id, attempt.user_id) and cap.reaches(cluster, attempt.partition)
         ):
             return None
         if not cap.by_member:
             return SlotKey(cluster, cap.account)
-        member = workload.project.slurm_account, attempt.unix_user, attempt.partition
+        member = self._accounts[attempt.project_id], attempt.unix_user, attempt.partition
         return SlotKey(cluster, *member) if attempt.unix_user else None
 
     @cached_property
-    def attempts(self) -> list[Attempt]:
+    def attempts(self) -> list[Job]:
         """Those that hold or want GPUs on a cluster that hasn't been given up, the oldest first."""
         live = Attempt.objects.filter(ended_at=None, cluster__given_up_at=None, cluster__in=self.fleet.names)
-        rows = live.exclude(waiting=0, units_held=0, gpus_held=0).select_related("workload")
-        lean = rows.defer("verdicts", "held", "nodes", "workload__submission", "workload__demands")
-        return list(lean.prefetch_related("workload__project__tenant").order_by("workload__created_at", "pk"))
+        return jobs_of(
+            live.exclude(waiting=0, units_held=0, gpus_held=0).order_by("workload__created_at", "pk")
+        )
 
     @cached_property
-    def counted(self) -> dict[Cap, list[tuple[SlotKey, Attempt]]]:
-        counted: dict[Cap, list[tuple[SlotKey, Attempt]]] = {cap: [] for cap in self.all}
+    def counted(self) -> dict[Cap, list[tuple[SlotKey, Job]]]:
+        counted: dict[Cap, list[tuple[SlotKey, Job]]] = {cap: [] for cap in self.all}
         for attempt in self.attempts:
-            for cap in self.by_tenant[attempt.workload.project.tenant_id]:
+            for cap in self.by_tenant[attempt.tenant_id]:
                 if slot := self._slot(cap, attempt):
                     counted[cap].append((slot, attempt))
         return counted
 
-    def holding(self, cap: Cap) -> list[Attempt]:
+    def holding(self, cap: Cap) -> list[Job]:
         """A move's two attempts count once: as its source until its destination has started."""
         attempts = [attempt for _, attempt in self.counted[cap] if attempt.gpus_held]
         relieved = {attempt.relieves_id for attempt in attempts}

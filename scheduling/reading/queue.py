@@ -16,6 +16,7 @@ from scheduling.models import Attempt, Run, Workload, WorkloadDependency
 from scheduling.placement.snapshot import Place, Queued, Running, Snapshot, Waiting
 from scheduling.reading.dependencies import Hold, held_by
 from scheduling.reading.fleet import Fleet
+from scheduling.reading.jobs import Job, jobs_of
 from scheduling.reading.needs import Needs
 from scheduling.reading.owners import Owners
 from scheduling.reading.terms import tuning
@@ -64,21 +65,37 @@ def may_be_recalled(attempt: Attempt) -> bool:
 
 
 class Queue:
-    """Read it outside any scope. Without `global_queue`, it has only the work that is on clusters."""
+    """Read it outside any scope. Without `global_queue`, it has only the work that is on clusters.
+
+    With `one_cycle`, it has only what bears on the work that waits and on new work in `projects`. A job
+    that simply runs is then in neither `workloads` nor `attempts`. It is in the snapshot's `running` only
+    if its tenant has such work, since no limit and no fair share reaches across tenants.
+    """
 
     def __init__(
-        self, fleet: Fleet, projects: Collection[Project] = (), *, global_queue: bool = True
+        self,
+        fleet: Fleet,
+        projects: Collection[Project] = (),
+        *,
+        global_queue: bool = True,
+        one_cycle: bool = False,
     ) -> None:
         self.fleet, self.needs = fleet, Needs(fleet)
         unplaced = Workload.objects.filter(unplaced=True).defer(*BULKY).order_by() if global_queue else ()
         self.workloads = {workload.pk: workload for workload in unplaced}
-        open_attempts = Attempt.objects.filter(ended_at=None, cluster__in=fleet.names).select_related(
-            "workload"
+        open_attempts = Attempt.objects.filter(ended_at=None, cluster__in=fleet.names).order_by()
+        steady: list[Job] = []
+        if one_cycle:
+            # All are read at once, and some of them again, so that none that changes meanwhile is missed.
+            jobs = jobs_of(open_attempts)
+            stirring = {job.workload_id for job in jobs if self._stirs(job)}
+            steady = [job for job in jobs if job.workload_id not in stirring]
+            open_attempts = open_attempts.filter(workload__in=stirring)
+        on_clusters = list(
+            open_attempts.select_related("workload").defer(
+                "verdicts", "tasks", "held", "nodes", "report", *(f"workload__{name}" for name in BULKY)
+            )
         )
-        lean = open_attempts.defer(
-            "verdicts", "tasks", "held", "nodes", "report", *(f"workload__{name}" for name in BULKY)
-        )
-        on_clusters = list(lean.order_by())
         self.attempts = {attempt.workload_id: attempt for attempt in on_clusters if not attempt.aside}
         self.workloads |= {attempt.workload_id: attempt.workload for attempt in on_clusters}
         self.workloads |= {pk: attempt.workload for pk, attempt in self.attempts.items()}
@@ -86,6 +103,10 @@ class Queue:
         self._relieved = {attempt.relieves_id for attempt in on_clusters}
 
         others = {w.project_id for w in self.workloads.values()} - {project.pk for project in projects}
+        projects = [*projects, *Project.objects.filter(pk__in=others).select_related("tenant")]
+        tenants = {project.tenant_id for project in projects}
+        steady = [job for job in steady if job.tenant_id in tenants and job.pk not in self._relieved]
+        others = {job.project_id for job in steady} - {project.pk for project in projects}
         self.owners = Owners(
             fleet, [*projects, *Project.objects.filter(pk__in=others).select_related("tenant")]
         )
@@ -104,6 +125,13 @@ class Queue:
         for attempt in on_clusters:
             if attempt.aside:
                 self._add_attempt(attempt)
+        for job in steady:
+            self._add_running(job, job)
+
+    def _stirs(self, job: Job) -> bool:
+        """Whether a cycle may have to do more with it than count what it holds."""
+        lost = self.fleet.clusters[self.fleet.names[job.cluster_id]].given_up_at
+        return bool(job.waiting or job.aside or job.relieves_id or lost or job.workload_id in self.workloads)
 
     def _read_dependencies(self) -> None:
         children = [
@@ -157,6 +185,21 @@ class Queue:
         if even_if_held or not hold:
             self._waiting.append(job)
 
+    def _place(self, attempt: Attempt | Job) -> Place:
+        return Place(self.fleet.names[attempt.cluster_id], attempt.gpu_model, attempt.reservation)
+
+    def _add_running(self, attempt: Attempt | Job, workload: Workload | Job) -> None:
+        if attempt.gpus_held or attempt.units_held:
+            started = attempt.started_at or self.fleet.now
+            self._running[attempt.pk] = Running(
+                owner=self.owners.of(workload.project_id, workload.user_id),
+                tier=workload.counted_tier,
+                place=self._place(attempt),
+                gpus=attempt.gpus_held,
+                units=attempt.units_held,
+                ends=started.timestamp() + 60 * (workload.minutes or NO_TIME_LIMIT),
+            )
+
     def _add_attempt(self, attempt: Attempt) -> None:
         workload, cluster = attempt.workload, self.fleet.clusters[self.fleet.names[attempt.cluster_id]]
         closed = self.owners.standing(workload.project_id).closed_because
@@ -169,22 +212,11 @@ class Queue:
             return
         if attempt.pk in self._relieved:
             return
-        place = Place(cluster.name, attempt.gpu_model, attempt.reservation)
-        if attempt.gpus_held or attempt.units_held:
-            started = attempt.started_at or self.fleet.now
-            running = Running(
-                owner=self.owners.of(workload.project_id, workload.user_id),
-                tier=workload.counted_tier,
-                place=place,
-                gpus=attempt.gpus_held,
-                units=attempt.units_held,
-                ends=started.timestamp() + 60 * (workload.minutes or NO_TIME_LIMIT),
-            )
-            self._running[attempt.pk] = running
+        self._add_running(attempt, workload)
         if attempt.waiting and not workload.cancelled_by and not closed:
             named = bool(workload.wanted_cluster_id or workload.reservation_id)
             queued = Queued(
-                place=place,
+                place=self._place(attempt),
                 since=attempt.created_at.timestamp(),
                 # Sent again, a job with a --begin of "now+1hour" would wait another hour.
                 movable=may_be_recalled(attempt) and not workload.demands.get("begins_later"),

@@ -96,7 +96,7 @@ def _limits(caps: Caps, cap: Cap, cluster: Cluster, slurm: Slurm) -> list[SlotKe
             partition,
         )
         for member in members.select_related("project__tenant", "user")
-        if member.project and caps.counts(cap, member.project, member.user_id)
+        if member.project and caps.counts(cap, member.project.pk, member.user_id)
         for partition in partitions
         if cap.reaches(cluster.pk, partition)
     ]
