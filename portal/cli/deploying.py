@@ -232,7 +232,7 @@ def deploy(
         if not install:
             wanted = metal.with_seeded_keys(wanted, installs_folder(secrets_dir, wanted.cluster))
         folder.parent.mkdir(0o700, exist_ok=True)
-        hand_over(folder.parent.resolve(), secrets_dir)
+        hand_over(folder.parent, secrets_dir)
         nodes = [host.name for host in wanted.having(Role.COMPUTE) if not host.cloud]
         with Reporter(wanted.cluster, nodes) as reporter:
             run = Run(
