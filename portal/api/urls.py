@@ -1,5 +1,5 @@
 from django.urls import path
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
+from drf_spectacular.views import SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
 from billing.api.urls import urlpatterns as billing_routes
@@ -17,6 +17,7 @@ from inference.api.keys import Keys
 from inference.api.models import Models
 from inference.api.services import Services
 from portal.api.logins import Logins, LoginTokens
+from portal.api.schema import SchemaView
 from portal.api.site import SiteFile
 from portal.approvals.api import Approvals
 from portal.approvals.rules_api import ApprovalRules
@@ -117,7 +118,7 @@ urlpatterns = [
     path("power-signal/", EmergencySignal.as_view(), name="power-signal"),
     path("power-signal/clear/", ClearingSignal.as_view(), name="power-signal-clear"),
     path("projects/<slug:slug>/import/", MemberImport.as_view(), name="project-import"),
-    path("schema/", SpectacularAPIView.as_view(), name="schema"),
+    path("schema/", SchemaView.as_view(), name="schema"),
     path("site/", SiteFile.as_view(), name="site"),
     path("tenants/<slug:slug>/offboard/", Offboarding.as_view(), name="tenant-offboard"),
     path("tenants/<slug:slug>/personal-data/", KnownPeople.as_view(), name="personal-data"),

@@ -91,7 +91,7 @@ def secret_key() -> Iterator[Finding]:
         detail = f"It doesn't open {closed} of the {len(sealed)} stored secrets of providers and webhooks."
         yield failed("secret key", detail, "Put the earlier key in MOORAGE_SECRET_KEY_FALLBACKS.")
     else:
-        yield ok("secret key", f"It opens the {len(sealed)} stored secrets of providers and webhooks.")
+        yield ok("secret key", f"It opens each stored secret of providers and webhooks ({len(sealed)}).")
 
 
 def _sentinels(place: redis_clients.Watched) -> Finding:
