@@ -111,10 +111,11 @@ class Guest:
 
     def put(self, source, path):
         source, target = Path(source), shlex.quote(str(path))
-        if not source.is_dir():
-            return self.write(path, source.read_bytes(), mode=source.stat().st_mode & 0o777)
-        archive = subprocess.check_output(["tar", "-c", "--exclude=__pycache__", "-C", source, "."])
-        self.run(f"mkdir -p {target}; tar -x --no-same-owner -C {target}", stdin=archive)
+        if source.is_dir():
+            archive = subprocess.check_output(["tar", "-c", "--exclude=__pycache__", "-C", source, "."])
+            self.run(f"mkdir -p {target}; tar -x --no-same-owner -C {target}", stdin=archive)
+        else:
+            self.write(path, source.read_bytes(), mode=source.stat().st_mode & 0o777)
 
     def reach(self, port):
         run(*self.ssh[:-1], "-O", "forward", "-R", f"127.0.0.1:{port}:127.0.0.1:{port}", self.ssh[-1])
@@ -219,7 +220,7 @@ def _listens(port):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    folders = {"/shared": Path(path).resolve() for path in sys.argv[2:]}
+    folders = {"/shared": Path(sys.argv[2]).resolve()} if sys.argv[2:] else None
     with suppress(KeyboardInterrupt), running_guests(int(sys.argv[1]), shared=folders) as guests:
         for each in guests:
             print(f"{each.name} ({each.address}): {shlex.join(each.ssh)}", flush=True)
