@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import hmac
 import json
@@ -16,10 +17,14 @@ from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, Iterator
 
-from moorage_handoff.errors import LinkError
+from moorage_handoff import rdma
+from moorage_handoff.errors import LinkError, warn
+from moorage_handoff.tls import TlsStream
 
 GREETING = b"moorage-handoff/1\n"
 HANDSHAKE_SECONDS = 20
+RDMA_SECONDS = 10
+TRIAL_BYTES = 2**16  # many full packets, which a fabric with a wrong MTU would lose
 MOST_STRANGERS = 64
 NONCE = TAG = 16
 HEADER = struct.Struct("!IQQ")  # block, offset, length
@@ -64,8 +69,10 @@ class Channel:
     covers all of it. That of bulk data covers its CRC, or nothing where TLS already does better."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self.socket = sock
+        self.socket: socket.socket | rdma.RdmaSocket | TlsStream = sock
+        self._tcp = sock
         self._encrypted = isinstance(sock, ssl.SSLSocket)
+        self._secret, self._server = b"", False
         self._sending_key = self._receiving_key = b""
         self._sent = self._received = 0
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -90,6 +97,8 @@ class Channel:
         return channel
 
     def shake_hands(self, secret: bytes, *, server: bool) -> None:
+        self._secret, self._server = secret, server
+        self._sent = self._received = 0
         ours = GREETING + os.urandom(NONCE)
         self._write(ours)
         theirs = self._read(len(ours))
@@ -101,6 +110,63 @@ class Channel:
         self._write(self._sign(b"proof"))
         self._verify(b"proof", "The other end doesn't know the secret.")
         self.socket.settimeout(None)
+
+    @property
+    def transport(self) -> str:
+        return "tcp" if self.socket is self._tcp else "rdma"
+
+    def prefer_rdma(self) -> None:
+        """Goes on over RDMA if that works, and else as before. Both ends call it at the same point."""
+        with _as_link_error():
+            here, there = _host(self._tcp.getsockname()), _host(self._tcp.getpeername())
+        self.send({"rdma": (usable := rdma.usable(here))})
+        if not (self.receive().get("rdma") and usable):
+            return
+        stream, why = None, "it failed at the other end"
+        try:
+            stream = self._try_out(self._accept_rdma(here) if self._server else self._connect_rdma(there))
+        except (OSError, LinkError) as error:
+            why = str(error).rstrip(".")
+        if self._agree(bool(stream)) and stream:
+            stream.settimeout(self._tcp.gettimeout())
+            self.socket = stream
+        else:
+            warn(f"RDMA between {here} and {there} doesn't work, so TCP is used: {why}.")
+
+    def _accept_rdma(self, host: str) -> rdma.RdmaSocket:
+        port = None
+        try:
+            listener, port = rdma.RdmaSocket.listen(host, self._tcp, RDMA_SECONDS)
+        finally:
+            self.send({"port": port})
+        return listener.accept()
+
+    def _connect_rdma(self, host: str) -> rdma.RdmaSocket:
+        if not (port := self.receive()["port"]):
+            raise LinkError("the other end can't listen")
+        return rdma.RdmaSocket.connect(host, port, self._tcp, RDMA_SECONDS)
+
+    def _try_out(self, plain: rdma.RdmaSocket) -> rdma.RdmaSocket | TlsStream:
+        """Anyone may have connected, so it is secured as the TCP connection was."""
+        trial, tcp = copy.copy(self), self._tcp
+        stream = (
+            TlsStream(plain, tcp.context, server=self._server) if isinstance(tcp, ssl.SSLSocket) else plain
+        )
+        trial.socket = stream
+        trial.shake_hands(self._secret, server=self._server)
+        stream.settimeout(RDMA_SECONDS)
+        trial.receive() if self._server else trial.send(" " * TRIAL_BYTES)
+        return stream
+
+    def _agree(self, works: bool) -> bool:
+        """A word over TCP ends the other's wait for RDMA, so a content client lets the server speak first."""
+        if works and not self._server:
+            theirs = self.receive()
+            self.send({"works": works})
+        else:
+            self.send({"works": works})
+            theirs = self.receive()
+        return works and bool(theirs["works"])
 
     def send(self, message: Any) -> None:
         body = json.dumps(message, separators=(",", ":")).encode()
@@ -134,11 +200,13 @@ class Channel:
         self._verify(self._checksum(into))
 
     def shut(self) -> None:
-        shut(self.socket)
+        shut(self._tcp)
+        if self.socket is not self._tcp:
+            self.socket.close()
 
     def close(self) -> None:
         self.shut()  # a forked child may hold it too
-        self.socket.close()
+        self._tcp.close()
 
     def _checksum(self, data: memoryview) -> bytes:
         return b"" if self._encrypted else struct.pack("!I", zlib.crc32(data))
@@ -170,6 +238,12 @@ class Channel:
                 if not count:
                     raise LinkError("The link was closed.")
                 view = view[count:]
+
+
+def _host(address: tuple[str, int]) -> str:
+    """Without IPv6's zone, and as IPv4 if that is what it stands for."""
+    host = address[0].partition("%")[0]
+    return host.rpartition(":")[2] if "." in host else host
 
 
 def _tag(key: bytes, number: int, data: bytes) -> bytes:

@@ -18,12 +18,21 @@ def lane_count(*, encrypted: bool) -> int:
     return min(max(cores, 2), MOST_ENCRYPTED_LANES if encrypted else MOST_LANES)
 
 
+def common_transport(transports: Iterable[str | None]) -> str:
+    """RDMA only if nothing fell back."""
+    return "rdma" if set(transports) == {"rdma"} else "tcp"
+
+
 class Lanes:
     def __init__(self) -> None:
         self._lanes: list[tuple[Channel, Stage]] = []
 
     def add(self, channel: Channel) -> None:
         self._lanes.append((channel, Stage()))
+
+    @property
+    def transport(self) -> str:
+        return common_transport(channel.transport for channel, _ in self._lanes)
 
     def prepare(self, blocks: Iterable[Block]) -> None:
         for device in {block.device for block in blocks if block.device}:

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 from moorage_handoff.errors import PREEMPTED, SUPERSEDED, HandoffError, sentence, warn
 from moorage_handoff.folders import Folders, Orders
+from moorage_handoff.lanes import common_transport
 from moorage_handoff.saves import Saves
 from moorage_handoff.source import Source
 from moorage_handoff.team import POLL_SECONDS, Message, Team
@@ -17,7 +18,7 @@ from moorage_handoff.team import POLL_SECONDS, Message, Team
 FENCE_SECONDS = 1.0
 HOLD_SECONDS = 30.0
 WARNING_SECONDS = 20.0
-FIGURES = ("error", "sent_bytes", "pause_bytes", "rounds", "pause_seconds")
+FIGURES = ("error", "sent_bytes", "pause_bytes", "rounds", "pause_seconds", "transport")
 
 
 class Leader:
@@ -194,7 +195,7 @@ class Leader:
         try:
             peers = team.ask("listen", self.watch, fabric=orders.fabric, secret=orders.secret, tls=orders.tls)
             self.say("ready", move, peers=peers)
-            team.ask("receive", self.watch)
+            transport = common_transport(team.ask("receive", self.watch))
             deadline = time.monotonic() + 2 * orders.pause_seconds
 
             def check() -> None:
@@ -205,7 +206,7 @@ class Leader:
                     raise HandoffError("The source did not hand over in time.")
 
             team.ask("await_commit", check, only_leader=True)
-            self.say("running", move, surely=True)
+            self.say("running", move, surely=True, transport=transport)
         except Exception as error:
             warn(f"The move failed, and this copy waits to be cancelled. {sentence(error)}")
             self.say("failed", move, error=sentence(error))

@@ -249,9 +249,10 @@ class Rank:
         self._receiver = Receiver(self._objects, fabric, secret, tls)
         return self._receiver.address
 
-    def _do_receive(self) -> None:
+    def _do_receive(self) -> str:
         assert self._receiver
         self._resume_at(self._receiver.receive(self._world_size))
+        return self._receiver.transport
 
     def _do_await_commit(self) -> None:
         assert self._receiver
@@ -266,10 +267,11 @@ class Rank:
                 receiver.acknowledge()
             receiver.close()
 
-    def _do_connect(self, peers: list[tuple[str, int]], secret: str, tls: str | None) -> None:
+    def _do_connect(self, peers: list[tuple[str, int]], secret: str, tls: str | None) -> str | None:
         # If the counts differ, rank 0 alone connects, so that the destination learns of it.
         if self._number == 0 or len(peers) == self._world_size:
-            self._stream.connect(*peers[self._number], secret, tls)
+            return self._stream.connect(*peers[self._number], secret, tls)
+        return None
 
     def _do_look(self) -> tuple[int, int]:
         capture = Capture(self._objects)

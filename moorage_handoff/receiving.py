@@ -23,6 +23,10 @@ class Receiver:
         self._control: Channel | None = None
         self._lanes = Lanes()
 
+    @property
+    def transport(self) -> str:
+        return self._lanes.transport
+
     def receive(self, world_size: int) -> int:
         """Returns the step, once the whole state is loaded."""
         try:
@@ -63,10 +67,13 @@ class Receiver:
             raise HandoffError(
                 f"The source has {hello['world_size']} ranks, but the destination {world_size}."
             )
-        control.send({})
+        control.send({"knows_rdma": True})
         try:
             for _ in range(hello["lanes"]):
-                self._lanes.add(self._door.next(HANDSHAKE_SECONDS)[0])
+                lane, wish = self._door.next(HANDSHAKE_SECONDS)
+                self._lanes.add(lane)
+                if wish.get("try_rdma"):
+                    lane.prefer_rdma()
         except Empty:
             raise LinkError("The link broke while the source was connecting.") from None
         self._door.close()

@@ -31,7 +31,8 @@ class Sender:
         self._stopped = False
         self._sent, self._reported = 0, 0.0
 
-    def connect(self, host: str, port: int, secret: str, pem: str | None) -> None:
+    def connect(self, host: str, port: int, secret: str, pem: str | None) -> str:
+        """Returns the transport of the lanes."""
         tls, key, lanes = (
             tls_context(pem, server=False),
             bytes.fromhex(secret),
@@ -39,12 +40,17 @@ class Sender:
         )
         self._control = Channel.connect(host, port, key, tls)
         self._go_on()
-        self._ask({"world_size": self._world_size, "lanes": lanes})
+        # The two ends may be of different releases, and an earlier one knows nothing of RDMA.
+        try_rdma = bool(self._ask({"world_size": self._world_size, "lanes": lanes}).get("knows_rdma"))
         for _ in range(lanes):
             lane = Channel.connect(host, port, key, tls)
             self._lanes.add(lane)
             self._go_on()
-            lane.send({})
+            lane.send({"try_rdma": try_rdma})
+            if try_rdma:
+                lane.prefer_rdma()
+                try_rdma = lane.transport == "rdma"
+        return self._lanes.transport
 
     def look(self, capture: Capture) -> int:
         """Returns about how many bytes changed since the last look."""
@@ -84,15 +90,17 @@ class Sender:
         if self._stopped:
             raise LinkError("The move was called off.")
 
-    def _ask(self, message: Any) -> None:
+    def _ask(self, message: Any) -> dict[str, Any]:
         assert self._control
         self._control.send(message)
-        self._hear()
+        return self._hear()
 
-    def _hear(self) -> None:
+    def _hear(self) -> dict[str, Any]:
         assert self._control
-        if error := self._control.receive().get("error"):
+        answer: dict[str, Any] = self._control.receive()
+        if error := answer.get("error"):
             raise HandoffError(f"The destination failed: {error}")
+        return answer
 
     def _round(self, layout: dict[str, Any], *, paused: bool) -> int:
         assert self._control

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from moorage_handoff.errors import HandoffError, sentence
 from moorage_handoff.folders import Orders
+from moorage_handoff.lanes import common_transport
 
 if TYPE_CHECKING:
     from moorage_handoff.leader import Leader
@@ -81,7 +82,8 @@ class Source:
             raise HandoffError("The program has left its loop.")
         if not orders.peers:
             raise HandoffError("The destination gave no address.")
-        self._in_background("connect", peers=orders.peers, secret=orders.secret, tls=orders.tls)
+        transports = self._in_background("connect", peers=orders.peers, secret=orders.secret, tls=orders.tls)
+        self._say("copying", transport=common_transport(transports))
         if sum(size for size, _ in self._at_boundary("look")) <= FEW_BYTES:
             self._in_background("announce")
             return

@@ -19,9 +19,15 @@ parser.add_argument("--digests", action="store_true")
 parser.add_argument("--coupled", action="store_true", help="a step waits for every rank, like a collective")
 parser.add_argument("--stop-before", help="stop the process just before this task")
 parser.add_argument("--crash", action="store_true")
+parser.add_argument("--rdma", help="have stand-in RDMA, which is sound or has this fault")
 options = parser.parse_args()
 leader.WARNING_SECONDS = options.warning_seconds
 number, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+if options.rdma:
+    from stand_in_rdma import install
+
+    install(options.rdma)
 
 if options.stop_before:
     task = getattr(rank.Rank, f"_do_{options.stop_before}")
