@@ -1,0 +1,122 @@
+"""The user's program: under the privileged part where the node has one that works, else a plain child."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import socket
+import stat
+import subprocess
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+from moorage_handoff.errors import LinkError
+from moorage_live.errors import LiveError, warn
+from moorage_live.gpus import has_gpus
+from moorage_live.output import Output
+from moorage_live.privileged import VERSION, hardware, hear, tell
+
+HELPER = "/usr/local/sbin/moorage-live"
+GONE = "The program has ended."
+
+
+class Plain:
+    """It can't be moved."""
+
+    def __init__(self, abilities: dict[str, Any]) -> None:
+        self.abilities = abilities
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def status(self) -> int | None:
+        return self._process.poll() if self._process else None
+
+    def start(self, argv: list[str]) -> None:
+        try:
+            self._process = subprocess.Popen(argv)
+        except OSError as error:
+            raise LiveError(f"{argv[0]} can't be run: {error.strerror}.") from None
+
+    def signal(self, number: int) -> None:
+        if self._process:
+            self._process.send_signal(number)
+
+    def drain(self) -> None:
+        pass
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+
+
+class Kept:
+    """It lives under the keeper, and dies with it."""
+
+    def __init__(self, command: list[str]) -> None:
+        self.status: int | None = None
+        self._output = Output()
+        self._socket, theirs = socket.socketpair()
+        self._answers: SimpleQueue[dict[str, Any]] = SimpleQueue()
+        self._asking, self._speaking = threading.Lock(), threading.Lock()
+        with theirs:
+            self._sudo = subprocess.Popen([*command, "run"], stdin=theirs, stdout=subprocess.DEVNULL)
+        tell(self._socket, {"version": VERSION, "gpus": has_gpus()}, self._output.ends)
+        self.abilities: dict[str, Any] = hear(self._socket)[0]
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        status = -signal.SIGKILL
+        with suppress(EOFError, OSError):
+            while "exit" not in (message := hear(self._socket)[0]):
+                self._answers.put(message)
+            status = message["exit"]
+        self.status = status
+        self._answers.put({"error": GONE})
+
+    def ask(self, verb: str, *fds: int, **details: Any) -> dict[str, Any]:
+        with self._asking:
+            if self.status is not None:
+                raise LiveError(GONE)
+            self._tell({"verb": verb, **details}, fds)
+            answer = self._answers.get()
+        if "error" in answer:
+            raise (LinkError if answer.get("link") else LiveError)(answer["error"])
+        return answer
+
+    def _tell(self, message: dict[str, Any], fds: Sequence[int] = ()) -> None:
+        with self._speaking, suppress(OSError):  # the listener reports that the keeper has gone
+            tell(self._socket, message, fds)
+
+    def start(self, argv: list[str]) -> None:
+        os.umask(umask := os.umask(0o077))
+        if stat.S_ISREG(os.fstat(0).st_mode):  # sbatch --input
+            argv = ["/bin/sh", "-c", 'exec "$@" <"$0"', os.readlink("/proc/self/fd/0"), *argv]
+        self.ask("start", argv=argv, environment=dict(os.environ), directory=os.getcwd(), umask=umask)
+
+    def signal(self, number: int) -> None:
+        self._tell({"signal": number})
+
+    def drain(self) -> None:
+        self._output.drain()
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with suppress(subprocess.TimeoutExpired):
+            self._sudo.wait(10)
+
+
+def find_program() -> Kept | Plain:
+    command = shlex.split(os.environ.get("MOORAGE_LIVE_HELPER", ""))
+    why_not = f"The node has no {HELPER}. Its operator can install it."
+    if command or os.path.exists(HELPER):
+        try:
+            kept = Kept(command or ["sudo", "-n", HELPER])
+            return Plain(kept.abilities) if kept.abilities["why_not"] else kept
+        except (EOFError, OSError):
+            why_not = f"The job may not run {HELPER} through sudo. The node lacks its rule."
+            warn(why_not)
+    return Plain({**hardware(has_gpus()), "why_not": why_not})
