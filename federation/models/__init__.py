@@ -2,6 +2,7 @@ from federation.models import samples
 from federation.models.clusters import Cluster
 from federation.models.folders import ProjectFolder
 from federation.models.gpus import GpuModel
+from federation.models.installation import Installation
 from federation.models.links import Link
 from federation.models.logins import LoginCredential
 from federation.models.machines import Machine, MachineEvent, NodeHold
@@ -16,6 +17,7 @@ __all__ = [
     "BmcOperation",
     "Cluster",
     "GpuModel",
+    "Installation",
     "KubeconfigOrder",
     "Link",
     "LoginCredential",
