@@ -8,6 +8,17 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
+            model_name="attempt",
+            name="remote_id",
+            field=models.CharField(
+                blank=True,
+                db_default="",
+                default="",
+                help_text="Its workload on another Moorage.",
+                max_length=40,
+            ),
+        ),
+        migrations.AddField(
             model_name="move",
             name="transport",
             field=models.CharField(
