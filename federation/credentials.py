@@ -1,7 +1,8 @@
 """Turning a cluster's row into a driver. This works only in a process that holds the cluster's secret."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeVar
 
 from django.conf import settings
 
@@ -9,6 +10,8 @@ from federation.adoption.looking import LookingShell
 from federation.kubernetes import errors as kubernetes_errors
 from federation.kubernetes.client import Kubernetes
 from federation.kubernetes.kubeconfig import read_kubeconfig
+from federation.members.access import MemberAccess
+from federation.members.client import MemberClient
 from federation.models import Cluster
 from federation.slurm.access import Access
 from federation.slurm.driver import Slurm
@@ -17,20 +20,32 @@ from federation.slurm.shell import LocalShell, Shell
 from federation.slurm.ssh import SshShell
 from tenants.models import User
 
+T = TypeVar("T")
+
 
 def _uids(names: Collection[str]) -> dict[str, int]:
     known = User.objects.filter(unix_name__in=names).values_list("unix_name", "unix_uid")
     return {name: uid for name, uid in known if uid is not None}
 
 
-def _access(cluster: Cluster) -> Access:
+def _read(cluster: Cluster, parse: Callable[[str], T]) -> T:
     if not settings.SECRETS_DIR:
         raise Unreachable("This process holds no cluster credentials: MOORAGE_SECRETS_DIR is not set.")
     path = Path(settings.SECRETS_DIR) / f"{cluster.secret}.json"
     try:
-        return Access.from_json(path.read_text())
+        return parse(path.read_text())
     except (OSError, ValueError) as error:
         raise Unreachable(f"The access file {path} can't be used: {error}") from error
+
+
+def _access(cluster: Cluster) -> Access:
+    if cluster.is_moorage:
+        raise Unreachable(f"{cluster} is another Moorage, whose Slurm can't be reached from here.")
+    return _read(cluster, Access.from_json)
+
+
+def connect_member(cluster: Cluster) -> MemberClient:
+    return MemberClient(_read(cluster, MemberAccess.from_json), settings.SLURM_TIMEOUT)
 
 
 def connect(cluster: Cluster) -> Slurm:
@@ -43,6 +58,8 @@ def connect(cluster: Cluster) -> Slurm:
 
 def kubernetes_access(cluster: Cluster) -> Access | None:
     """None if the access file names no overlay."""
+    if cluster.is_moorage:
+        return None
     try:
         access = _access(cluster)
     except Unreachable as error:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from federation.members.access import MemberAccess, is_a_members
 from federation.slurm.access import Access
 from portal.operations.liveness import Signs
 
@@ -34,7 +35,7 @@ class SiteWorkers:
 
     def _usable(self, path: Path) -> bool:
         try:
-            Access.from_json(path.read_text())
+            (MemberAccess if is_a_members(text := path.read_text()) else Access).from_json(text)
         except (OSError, ValueError) as error:
             if self._faults.get(path.name) != str(error):
                 self._faults[path.name] = str(error)

@@ -83,6 +83,13 @@ def _ask(attempt: Attempt, stream: str, task: int | None, offset: int, limit: in
     return ask_site(attempt.cluster, queues.READ_OUTPUT, attempt.pk, stream, task, offset, limit)
 
 
+def _from_member(attempt: Attempt, stream: str, offset: int, limit: int, *, finished: bool) -> Output:
+    """The member has made text of it already, so its answer comes whole, with its offsets."""
+    output = Output(**json.loads(_ask(attempt, stream, None, offset, limit).data), attempt=attempt.number)
+    over = output.complete or (attempt.ended_at is not None and output.next_offset >= output.size)
+    return replace(output, file=f"{attempt.cluster}:{output.file}", complete=over and finished)
+
+
 def as_output(piece: LogPiece, file: str, *, finished: bool) -> Output:
     at_end = piece.offset + len(piece.data) >= piece.size
     # Leave a character that the range cuts in two for the next piece.
@@ -123,6 +130,8 @@ def read_output(
     started = runs[-1]
     if task is not None and not (started.tasks or workload.array):
         raise Refused(f"{workload} is not an array.")
+    if started.remote_id:
+        return _from_member(started, stream, offset, limit, finished=workload.finished)
     if task is None and started.tasks:
         task = min(map(int, started.tasks))
     if task is not None and str(task) not in started.tasks:

@@ -3,6 +3,7 @@
 Workers serve every tenant, so here, and only here, the scope is lifted for a whole task.
 """
 
+import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -19,6 +20,7 @@ from federation.actions.heartbeats import age_heartbeats
 from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.errors import Rejected, SlurmError
+from federation.slurm.logs import LogPiece
 from scheduling import output, queues
 from scheduling.actions.advancing import advance
 from scheduling.actions.evicting import clear_quotas_for_guarantees, evict_over_commitment
@@ -33,6 +35,7 @@ from scheduling.actions.standing_in import move_commitments
 from scheduling.actions.states import doubt_work_on_silent_clusters
 from scheduling.actions.stopping import cancel_unentitled_work
 from scheduling.actions.triggering import leave_what_drains, move_instead_of_preempting, relieve_long_queues
+from scheduling.members.driver import Member
 from scheduling.models import Attempt, Move
 from scheduling.site import applying, attending, watching
 from scheduling.site.confirming import shrinking
@@ -179,8 +182,13 @@ def read_output(
     attempt_id: int, stream: str, task: int | None, offset: int, limit: int, reply_to: str
 ) -> None:
     attempt = Attempt.objects.select_related("cluster", "workload").get(pk=attempt_id)
-    path = attempt.log_path(stream, task)
     try:
-        output.answer(reply_to, connect(attempt.cluster).read_log(attempt.unix_user, path, offset, limit))
+        if attempt.remote_id:
+            shown = Member(attempt.cluster).output(attempt.remote_id, stream, offset, limit)
+            piece = LogPiece(json.dumps(shown).encode(), 0, 0)
+        else:
+            path = attempt.log_path(stream, task)
+            piece = connect(attempt.cluster).read_log(attempt.unix_user, path, offset, limit)
+        output.answer(reply_to, piece)
     except SlurmError as error:
         output.answer(reply_to, None, str(error), lasting=isinstance(error, Rejected))

@@ -12,6 +12,7 @@ from django.utils import timezone
 from billing.history.comparing import Comparison, Key, compare
 from billing.models.history import LedgerCheck, LedgerDifference
 from billing.rating.periods import Period, period_of, read_month
+from federation.actions.clusters import require_slurm
 from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.errors import SlurmError
@@ -46,6 +47,9 @@ def ask_for_checks(actor: Actor, cluster: str = "", month: str = "") -> list[Led
     if first_day and period_of(first_day, settings.BILLING_ZONE).start > timezone.now():
         raise Refused(f"{first_day:%Y-%m} hasn't begun.", "month")
     members = [member for member in Cluster.objects.all() if cluster in ("", member.name)]
+    if cluster and members:
+        require_slurm(members[0], "accounting to check", "cluster")
+    members = [member for member in members if not member.is_moorage]
     if not members:
         raise NotFound(f"There is no cluster {cluster!r}." if cluster else "There is no cluster.", "cluster")
     checks = []
@@ -60,7 +64,7 @@ def ask_for_checks(actor: Actor, cluster: str = "", month: str = "") -> list[Led
 def tend_checks(now: datetime) -> None:
     """Begin tonight's, wake the workers, and give up on those that no worker takes."""
     night = (now.astimezone(settings.BILLING_ZONE) - NIGHT_BEGINS).date()
-    metered = Cluster.objects.filter(pk__in=MeterMark.objects.values("cluster"))
+    metered = Cluster.objects.filter(pk__in=MeterMark.objects.values("cluster"), kind=Cluster.Kind.SLURM)
     due = metered.exclude(pk__in=LedgerCheck.objects.filter(night=night).values("cluster"))
     LedgerCheck.objects.bulk_create(
         [LedgerCheck(cluster=one, night=night) for one in due], ignore_conflicts=True

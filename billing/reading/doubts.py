@@ -44,12 +44,12 @@ def _about_clusters(period: Period) -> Iterator[str]:
         first=Subquery(sent.values("sent_at")[:1]),
         read=Subquery(MeterMark.objects.filter(cluster=OuterRef("pk")).values("read_until")),
     )
-    for pk, name, first, read in clusters.values_list("pk", "name", "first", "read"):
+    for pk, name, kind, first, read in clusters.values_list("pk", "name", "kind", "first", "read"):
         used = first is not None and first < period.end
         if (read is None and used) or (read and read < (period.end if over else now - METERING_LAG)):
             when = f"since {_at(read)}" if read else "at all"
             yield f"{name} hasn't been metered {when}, so jobs may be missing."
-        elif used:
+        elif used and kind == Cluster.Kind.SLURM:
             until = _checked_until(max(period.start, first), checked[pk])
             if until < (period.end if over else now - CHECKING_LAG):
                 yield f"The ledger hasn't been checked against {name}'s accounting from {_at(until)}."

@@ -18,6 +18,20 @@ def find_cluster(name: str) -> Cluster:
     return cluster
 
 
+def require_slurm(cluster: Cluster, what: str, field: str = "") -> None:
+    if cluster.is_moorage:
+        raise Refused(f"{cluster} is another Moorage, which has no {what} here.", field)
+
+
+def _check_kind(cluster: Cluster) -> None:
+    if cluster.open_to and not cluster.is_moorage:
+        raise Refused("Only another Moorage is opened to tenants by name.", "open_to")
+    if cluster.observed or cluster.policy_approval == Cluster.Approval.MANUAL:
+        require_slurm(cluster, "policy to observe or to approve", "policy_approval")
+    if cluster.address:
+        require_slurm(cluster, "links to measure", "address")
+
+
 @transaction.atomic
 def join_cluster(actor: Actor, name: str, *, observe_only: bool = False, **settings: object) -> Cluster:
     """Register a cluster. Its site worker finds its nodes."""
@@ -27,6 +41,7 @@ def join_cluster(actor: Actor, name: str, *, observe_only: bool = False, **setti
     if observe_only:
         cluster.membership = Cluster.Membership.OBSERVED
         changed["membership"] = ["", cluster.membership]
+    _check_kind(cluster)
     lock_until_commit("clusters")
     if Cluster.objects.filter(name=name).exists():
         raise Conflict(f"There is already a cluster {name!r}.", "name")
@@ -35,7 +50,8 @@ def join_cluster(actor: Actor, name: str, *, observe_only: bool = False, **setti
     # One that was removed comes back as new, and keeps its history.
     cluster.pk = Cluster.including_removed.filter(name=name).values_list("pk", flat=True).first()
     cluster.save()
-    for peer in Cluster.objects.exclude(pk=cluster.pk):
+    peers = Cluster.objects.filter(kind=Cluster.Kind.SLURM).exclude(pk=cluster.pk)
+    for peer in () if cluster.is_moorage else peers:
         link_between(cluster, peer)
     audit.record(actor, "cluster.join", cluster, None, **changed)
     return cluster
@@ -46,6 +62,9 @@ def update_cluster(actor: Actor, cluster: Cluster, **settings: object) -> list[s
     """Returns the fields that changed."""
     actor.require_staff()
     changed = audit.assign(cluster, settings)
+    if "kind" in changed:
+        raise Conflict(f"The kind of {cluster} can't change. Remove it, and let it join again.", "kind")
+    _check_kind(cluster)
     if changed:
         cluster.save(update_fields=list(changed))
         audit.record(actor, "cluster.update", cluster, None, **changed)

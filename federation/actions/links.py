@@ -33,6 +33,8 @@ def link_between(cluster: Cluster, peer: Cluster) -> Link:
     """Made if it isn't there yet."""
     if cluster == peer:
         raise Refused(f"A link joins two clusters, and not {cluster} to itself.")
+    if member := next((end for end in (cluster, peer) if end.is_moorage), None):
+        raise Refused(f"{member} is another Moorage, which has no links here.")
     one, other = sorted((cluster, peer), key=lambda end: end.pk)
     return Link.objects.get_or_create(one=one, other=other)[0]
 

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from django_scopes import scopes_disabled
 
+from federation.actions.clusters import require_slurm
 from federation.models import Cluster
 from federation.models.logins import LoginCredential
 from tenants.access import Actor
@@ -30,6 +31,7 @@ def visible_login_credentials(actor: Actor) -> QuerySet[LoginCredential]:
 def create_login_credential(actor: Actor, cluster: Cluster, host: str = "") -> tuple[LoginCredential, str]:
     """Returns the row, and the secret, which can't be had again. A cluster may have several."""
     actor.require_staff()
+    require_slurm(cluster, "login nodes", "cluster")
     secret = f"mgl_{secrets.token_urlsafe(32)}"
     credential = LoginCredential(cluster=cluster, host=host, digest=digest_of(secret), hint=secret[:8])
     validate_fields(credential, ["host"])

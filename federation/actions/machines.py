@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from federation.actions.clusters import require_slurm
 from federation.actions.racks import assign, begin_change, clashes, store
 from federation.actions.sampling import is_fresh
 from federation.hardware.access import Address, parse_fingerprint
@@ -70,6 +71,8 @@ def _checked(name: str, text: str) -> str:
 
 def _check_whole(machine: Machine) -> None:
     validate_fields(machine, ["name"])
+    if machine.pk is None:
+        require_slurm(machine.cluster, "machines", "cluster")
     if machine.pk is None and not re.fullmatch(r"\w[\w.-]*", machine.name, re.ASCII):
         raise Refused(f"{machine.name[:80]!r} can't be one node's name in Slurm.", "name")
     if machine.pk is None and machine.cluster.machines.filter(name=machine.name).exists():

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 from django.db import transaction
 from django.db.models import ForeignObjectRel, Q, QuerySet
 
-from federation.actions.clusters import find_cluster
+from federation.actions.clusters import find_cluster, require_slurm
 from federation.models import Cluster, Volume, VolumeGrant
 from federation.signals import fleet_changed
 from tenants.access import Actor
@@ -38,9 +38,11 @@ def _announce(clusters: Collection[Cluster]) -> None:
 
 def _cluster(name: str, field: str) -> Cluster:
     try:
-        return find_cluster(name)
+        cluster = find_cluster(name)
     except NotFound as error:
         raise Refused(str(error), field) from None
+    require_slurm(cluster, "volumes", field)
+    return cluster
 
 
 def _save(

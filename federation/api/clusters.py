@@ -12,6 +12,7 @@ from tenants.api.filters import filtered_by
 
 
 class ClusterSerializer(serializers.ModelSerializer[Cluster]):
+    kind = serializers.CharField(help_text="slurm, or moorage for another federation.")
     gpus = serializers.SerializerMethodField()
     gpus_busy = serializers.SerializerMethodField()
     gpu_models = serializers.SerializerMethodField(help_text="How many GPUs there are of each model.")
@@ -20,16 +21,20 @@ class ClusterSerializer(serializers.ModelSerializer[Cluster]):
         model = Cluster
         fields = [
             *("name", "description", "state", "membership", "region", "standby"),
-            *("gpus", "gpus_busy", "gpu_models", "pyxis"),
+            *("gpus", "gpus_busy", "gpu_models", "pyxis", "kind"),
         ]
 
     def get_gpus(self, cluster: Cluster) -> int:
-        return sum(node.gpus for node in cluster.nodes.all())
+        return cluster.offered_gpus or sum(node.gpus for node in cluster.nodes.all())
 
     def get_gpus_busy(self, cluster: Cluster) -> int:
+        if cluster.offer:
+            return max(0, cluster.offer["gpus"] - cluster.offer["free"])
         return sum(len(node.busy) for node in cluster.nodes.all())
 
     def get_gpu_models(self, cluster: Cluster) -> dict[str, int]:
+        if cluster.offer:
+            return {pool["gpu_model"]: pool["gpus"] for pool in cluster.offer["pools"]}
         counts: Counter[str] = Counter()
         for node in cluster.nodes.all():
             counts[node.gpu_model or "mixed"] += node.gpus
@@ -41,7 +46,7 @@ class StaffClusterSerializer(ClusterSerializer):
         fields = [
             *ClusterSerializer.Meta.fields,
             *("slurm_version", "missing_settings", "policy_approval", "last_seen_at", "last_error"),
-            *("address", "queue_threshold", "most_nodes_out"),
+            *("address", "queue_threshold", "most_nodes_out", "open_to", "loop"),
         ]
 
 

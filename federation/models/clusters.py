@@ -16,6 +16,11 @@ def validate_address(text: str) -> None:
         raise ValidationError("Write it as HOST:PORT, with an IPv6 address in square brackets.")
 
 
+def validate_tenants(text: str) -> None:
+    if not re.fullmatch(r"\*|[a-z0-9-]+(, *[a-z0-9-]+)*", text):
+        raise ValidationError("Give tenants' slugs with commas between, or * for every tenant.")
+
+
 class Members(models.Manager["Cluster"]):
     """A removed cluster keeps its row, for the workloads that ran on it, and is otherwise gone."""
 
@@ -41,10 +46,24 @@ class Cluster(models.Model):
         AUTOMATIC = "automatic"
         MANUAL = "manual"
 
+    class Kind(models.TextChoices):
+        SLURM = "slurm", "Slurm"
+        MOORAGE = "moorage", "Another Moorage"
+
     ON_THE_WAY_OUT = (Membership.DRAINING, Membership.LEAVING)
 
     name = models.CharField(
         max_length=40, unique=True, validators=[validate_slug], help_text="Its ClusterName in slurm.conf."
+    )
+    kind = models.CharField(max_length=10, choices=Kind, default=Kind.SLURM, db_default="slurm")
+    open_to = models.CharField(
+        max_length=4000,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validate_tenants],
+        help_text="For another Moorage: the tenants whose work may go there, with commas between, or * for "
+        "all. There it runs as one user, so each can read the others' files.",
     )
     description = models.CharField(max_length=200, blank=True)
     secret = models.CharField(
@@ -95,6 +114,8 @@ class Cluster(models.Model):
     max_array_size = models.PositiveIntegerField(default=1001, editable=False)
     missing_settings = models.JSONField(default=list, editable=False, help_text="What its slurm.conf lacks.")
     switches = models.JSONField(default=dict, editable=False, help_text="Each leaf switch's node list.")
+    offer = models.JSONField(null=True, editable=False, help_text="What another Moorage last offered.")
+    loop = models.TextField(blank=True, default="", db_default="", editable=False)
 
     objects: ClassVar[Members] = Members()
     including_removed: ClassVar[models.Manager["Cluster"]] = models.Manager()
@@ -108,6 +129,18 @@ class Cluster(models.Model):
     @property
     def online(self) -> bool:
         return self.state == self.State.ONLINE
+
+    @property
+    def is_moorage(self) -> bool:
+        """It has no nodes that we know, and is reached through its REST API."""
+        return self.kind == self.Kind.MOORAGE
+
+    @property
+    def offered_gpus(self) -> int:
+        return self.offer["gpus"] if self.offer else 0
+
+    def is_open_to(self, tenant: str) -> bool:
+        return self.open_to == "*" or tenant in self.open_to.replace(" ", "").split(",")
 
     @property
     def observed(self) -> bool:

@@ -30,9 +30,9 @@ def _clusters() -> Iterator[list[object]]:
         yield [
             link(page_url(cluster), cluster),
             badge(cluster.state),
-            f"{cluster.gpus:,}",
+            f"{cluster.offered_gpus or cluster.gpus:,}",
             when(cluster.last_seen_at),
-            Truncator(cluster.last_error or lacks or NOTHING).chars(90),
+            Truncator(cluster.last_error or cluster.loop or lacks or NOTHING).chars(90),
         ]
 
 

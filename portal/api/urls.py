@@ -37,6 +37,7 @@ from scheduling.api.quotas import Quotas, Shares
 from scheduling.api.readings import IdlePolicyView, IdleWorkloads
 from scheduling.api.reservations import Availability, MaintenanceWindows, Reservations
 from scheduling.api.workloads import Workloads
+from scheduling.members.api import Offer, OfferedWork
 from tenants.api.identities import Identities
 from tenants.api.institutions import Institutions
 from tenants.api.me import Me
@@ -113,6 +114,8 @@ urlpatterns = [
     path("logins/token/", LoginTokens.as_view(), name="login-token"),
     path("machine-imports/", MachineImport.as_view(), name="import-machines"),
     path("me/", Me.as_view(), name="me"),
+    path("offer/", Offer.as_view(), name="offer"),
+    path("offer/work/", OfferedWork.as_view(), name="offered-work"),
     path("overlays/", Overlays.as_view(), name="overlays"),
     path("placement/", Weights.as_view(), name="placement"),
     path("power-signal/", EmergencySignal.as_view(), name="power-signal"),

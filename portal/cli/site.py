@@ -17,6 +17,7 @@ ELSEWHERE = {
     "adopt": "portal.cli.adopting",
     "deploy": "portal.cli.deploying",
     "install": "portal.cli.installing",
+    "join": "portal.cli.members",
     "render": "portal.cli.rendering",
 }
 
@@ -67,6 +68,7 @@ def list_clusters(as_json: bool) -> None:
     for row in () if as_json else rows:
         row["models"] = ", ".join(f"{count} {model}" for model, count in row["gpu_models"].items())
         print_notes(f"{row['name']}'s slurm.conf lacks {line}" for line in row.get("missing_settings", ()))
+        print_notes(filter(None, [row.get("loop")]))
     show_rows(rows, ("name", "state", "membership", "region", "gpus", "gpus_busy", "models"), as_json)
 
 
@@ -82,11 +84,14 @@ def list_clusters(as_json: bool) -> None:
     type=click.IntRange(min=0),
     help="How many nodes health rules may have out of service at once.",
 )
+@click.option("--open-to", help="For another Moorage: the tenants whose work may go there, or '*'.")
 @json_option
 def set_cluster(name: str, as_json: bool, **options: object) -> None:
     """Change when work moves away from it, or how many nodes may be out (staff)."""
     if not (body := given(options)):
-        raise click.UsageError("Give --queue-threshold or --most-nodes-out.")
+        raise click.UsageError(
+            "Give --queue-threshold or --most-nodes-out, or --open-to for another Moorage."
+        )
     show_row(Client().call("PATCH", f"clusters/{segment(name)}/", body), ("name", *options), as_json)
 
 

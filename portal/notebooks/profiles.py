@@ -19,7 +19,8 @@ CPU_ONLY = "cpu"
 
 def _derived(fleet: Fleet) -> list[NotebookProfile]:
     """The smallest GPU first, since the first is the default. A standby cluster isn't for everyday work."""
-    pools = [pool for pool in fleet.pools if not pool.standby] or list(fleet.pools)
+    own = [pool for pool in fleet.pools if not pool.largest]
+    pools = [pool for pool in own if not pool.standby] or own
     cards = {p.card.name: p.card for p in pools if p.place.gpu_model}
     profiles = [
         NotebookProfile(name=card.name, title=_("One %s") % (card.title or card.name), gpu_model=card.name)
@@ -44,7 +45,8 @@ def find_profile(fleet: Fleet, name: str) -> NotebookProfile:
 
 
 def pools_for(profile: NotebookProfile, fleet: Fleet) -> list[Pool]:
-    return [pool for pool in fleet.pools if not profile.gpu_model or is_of_model(pool, profile.gpu_model)]
+    own = (pool for pool in fleet.pools if not pool.largest)
+    return [pool for pool in own if not profile.gpu_model or is_of_model(pool, profile.gpu_model)]
 
 
 def _check(profile: NotebookProfile, fleet: Fleet) -> None:

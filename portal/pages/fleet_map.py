@@ -75,5 +75,5 @@ def fleet_map(actor: Actor) -> list[MapCluster]:
         )
     return [
         MapCluster(c.name, c.description, c.state, c.membership, tuple(nodes[c.pk]))
-        for c in Cluster.objects.all()
+        for c in Cluster.objects.filter(kind=Cluster.Kind.SLURM)
     ]

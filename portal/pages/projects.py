@@ -87,7 +87,7 @@ def _clusters(project: Project) -> list[str]:
     """Those in its regions."""
     regions = project.allowed_regions
     clusters = Cluster.objects.all() if regions is None else Cluster.objects.filter(region__in=regions)
-    return list(clusters.values_list("name", flat=True))
+    return list(clusters.filter(kind=Cluster.Kind.SLURM).values_list("name", flat=True))
 
 
 def _sbatch_flags(project: Project, clusters: list[str]) -> Iterator[SbatchFlags]:

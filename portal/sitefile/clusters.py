@@ -10,6 +10,7 @@ from tenants.access import Actor
 
 CLUSTER: Readers = {
     **dict.fromkeys(("description", "secret", "policy_approval", "region", "address"), Value.text),
+    **dict.fromkeys(("kind", "open_to"), Value.text),
     "requests_per_second": Value.count,
     "queue_threshold": Value.count,
     "most_nodes_out": Value.count,

@@ -48,6 +48,8 @@ def _refusal(contract: Contract, errors: list[Oversold]) -> Conflict:
     for cluster in Cluster.objects.all():
         if cluster.on_its_way_out or cluster.observed:
             message += f" {cluster} doesn't count while it is {cluster.membership}."
+        elif cluster.is_moorage:
+            message += f" {cluster} doesn't count, since it is another Moorage."
         elif cluster.missing_settings:
             message += (
                 f" {cluster} doesn't count until its slurm.conf has {' '.join(cluster.missing_settings)}."

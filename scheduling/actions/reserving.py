@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from federation.actions.clusters import require_slurm
 from federation.models import Cluster
 from federation.signals import fleet_changed
 from federation.slurm import hostlist
@@ -121,6 +122,7 @@ def book_maintenance(
         raise Refused("Give a reason: tenants see it.", "reason")
     lock_until_commit(CAPACITY_LOCK)
     diary = Diary(Fleet(timezone.now()))
+    require_slurm(cluster, "nodes to maintain", "cluster")
     known = set(cluster.nodes.values_list("name", flat=True))
     try:
         names = set(hostlist.expand(nodes)) or known

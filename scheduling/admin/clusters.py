@@ -8,7 +8,7 @@ from django.utils.html import format_html, format_html_join
 from unfold.widgets import UnfoldBooleanWidget
 
 from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cluster
-from federation.admin.clusters import ClusterAdmin
+from federation.admin.clusters import MEMBER_HEALTH, MEMBER_SETTINGS, ClusterAdmin
 from federation.models import Cluster
 from scheduling.actions.managing import manage_cluster, preview_of
 from scheduling.actions.membership import remove_cluster
@@ -52,6 +52,8 @@ class ClusterWithPolicyAdmin(ClusterAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         fieldsets = super().get_fieldsets(request, obj)
+        if obj is not None and obj.is_moorage:
+            return [(None, {"fields": MEMBER_SETTINGS}), ("Health", {"fields": MEMBER_HEALTH})]
         if obj is None or not obj.observed:
             return fieldsets
         return [("Only observed: Moorage changes nothing here", {"fields": PLAN}), *fieldsets[:-1]]
@@ -95,7 +97,7 @@ class ClusterWithPolicyAdmin(ClusterAdmin):
     @admin.display(description="policy last agreed")
     def agreed(self, cluster: Cluster) -> str:
         moment = cluster.policy.agreed_at if hasattr(cluster, "policy") else None
-        return when(moment) if moment else "Never"
+        return when(moment) if moment else "Has none" if cluster.is_moorage else "Never"
 
     @admin.display(description="members who can't run work here yet")
     def waiting(self, cluster: Cluster) -> str:
@@ -114,7 +116,7 @@ class ClusterWithPolicyAdmin(ClusterAdmin):
         effect="This files a change request. The site worker compares the cluster's accounts, QOS and "
         "partitions with the contracts, and puts right what differs. It touches only what Moorage owns.",
         form=ReasonForm,
-        offered=lambda cluster: not cluster.observed,
+        offered=lambda cluster: not (cluster.observed or cluster.is_moorage),
     )
     def write_policy(self, actor: Actor, cluster: Cluster, reason: str) -> str:
         if cluster.observed:

@@ -9,11 +9,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from federation.actions.clusters import cordon_cluster, drain_cluster, reopen_cluster, update_cluster
+from federation.actions.members import join_member
 from federation.api.clusters import Clusters, StaffClusterSerializer
 from federation.models import Cluster
 from scheduling.actions.managing import manage_cluster, show_preview
 from scheduling.actions.membership import remove_cluster
 from tenants.api.inputs import Input, ReasonInput
+
+OPEN_TO = "For another Moorage: the tenants whose work may go there, with commas between, or * for all."
 
 
 class RemovalInput(ReasonInput):
@@ -50,6 +53,21 @@ class ClusterInput(Input):
     most_nodes_out = serializers.IntegerField(
         required=False, help_text="How many nodes health rules may have out of service at once."
     )
+    open_to = serializers.CharField(required=False, allow_blank=True, help_text=OPEN_TO)
+
+
+class MemberInput(Input):
+    name = serializers.CharField()
+    open_to = serializers.CharField(required=False, allow_blank=True, help_text=OPEN_TO)
+    description = serializers.CharField(required=False, allow_blank=True)
+    secret = serializers.CharField(required=False, help_text="Its access file's name. By default, its own.")
+    region = serializers.CharField(required=False, allow_blank=True)
+    standby = serializers.BooleanField(required=False)
+    reaches = serializers.ListField(
+        child=serializers.CharField(),
+        required=False,
+        help_text="The `identity` and then the `reaches` of its offer. With these, a loop is refused at once.",
+    )
 
 
 class ClustersWithMembership(Clusters):
@@ -58,6 +76,13 @@ class ClustersWithMembership(Clusters):
     def _for_staff(self) -> Cluster:
         self.actor.require_staff()
         return self.get_object()
+
+    @extend_schema(request=MemberInput, responses={201: StaffClusterSerializer})
+    def create(self, request: Request) -> Response:
+        """Staff only. Another Moorage joins. Its address and token are in its site worker's access file."""
+        self.actor.require_staff()
+        member = join_member(self.actor, **self.body(MemberInput))
+        return Response(StaffClusterSerializer(member).data, status=201)
 
     @extend_schema(request=ClusterInput, responses=StaffClusterSerializer)
     def partial_update(self, request: Request, name: str) -> Response:

@@ -37,7 +37,7 @@ def own_unix_account(actor: Actor) -> UnixAccount:
     hosts = dict(LoginCredential.objects.order_by("host").values_list("cluster", "host"))
     logins = [
         Login(cluster.name, cluster.pk in hosts, hosts.get(cluster.pk, ""), problems.get(cluster.pk, ""))
-        for cluster in Cluster.objects.all()
+        for cluster in Cluster.objects.filter(kind=Cluster.Kind.SLURM)
         if any(resides(project, cluster) for project in projects)
     ]
     return UnixAccount(user.unix_name, user.unix_uid, logins)

@@ -172,6 +172,8 @@ def find_place(
         attempts.filter(number=attempt) if attempt else attempts.exclude(aside=Attempt.Aside.INCOMING)
     ).last()
     if found is None:
+        if away := Attempt.objects.filter(workload=workload).exclude(remote_id="").last():
+            raise Conflict(f"The files of {workload} are on {away.cluster}, which is another Moorage.")
         which = f"Attempt {attempt} of {workload}" if attempt else workload
         raise Conflict(f"{which} hasn't reached a cluster, so it has no folder.")
     return open_place(actor, attempt=found, area=area or AREAS[0])

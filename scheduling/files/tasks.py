@@ -30,7 +30,7 @@ DUTIES = (allocate_accounts, add_missing_folders, allocate_groups, drop_keys_of_
 
 def _wake_site_workers() -> None:
     new = set(usable_folders().filter(ready=False, problem="").values_list("volume__clusters", flat=True))
-    for cluster in Cluster.objects.filter(state=Cluster.State.ONLINE):
+    for cluster in Cluster.objects.filter(state=Cluster.State.ONLINE, kind=Cluster.Kind.SLURM):
         if due("folders", cluster, settings.RECONCILE_SECONDS) or cluster.pk in new:
             queues.send(
                 queues.TEND_FOLDERS, queues.site(cluster.name), (cluster.name,), settings.RECONCILE_SECONDS

@@ -49,6 +49,9 @@ class Attempt(models.Model):
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="+", db_index=False)
     gpu_model = models.CharField("GPU model", max_length=60, blank=True, help_text="Of its partition.")
     slurm_job_id = models.BigIntegerField("Slurm job", null=True, blank=True)
+    remote_id = models.CharField(
+        max_length=40, blank=True, db_default="", default="", help_text="Its workload on another Moorage."
+    )
     unix_user = models.CharField("Unix user", max_length=100, blank=True)
     partition = models.CharField(max_length=100, blank=True)
     reservation = models.CharField(max_length=10, blank=True, help_text="The id of the one that it runs in.")

@@ -29,6 +29,11 @@ def is_of_model(pool: Pool, gpu_model: str) -> bool:
 
 
 def _policy_obstacle(need: Need, pool: Pool) -> str:
+    if pool.largest:
+        if why := dict(need.barred).get(pool.place.cluster):
+            return why
+        if need.shape.gpus > pool.largest:
+            return f"it needs {need.shape.gpus} GPUs, and at most {pool.largest} are on offer to one job"
     if need.regions is not None and pool.region not in need.regions:
         allowed = " or ".join(sorted(need.regions)) or "no region"
         return f"its data has to stay in {allowed}, and this cluster is in {pool.region or 'none'}"

@@ -77,6 +77,7 @@ class Pool:
     max_array_size: int = 1001
     windows: tuple[Window, ...] = ()
     opens: float = 0  # when its reservation starts
+    largest: int = 0  # only another Moorage's pool has it: the most GPUs that one job can get there
     fits: dict["Need", Any] = field(default_factory=dict, init=False, repr=False)  # kept by `fit`
     sizes: Sizes = field(init=False, repr=False)
     memory_per_cpu: int = field(init=False, repr=False)
@@ -119,6 +120,7 @@ class Need:
     beside: str = ""  # its parent's cluster, which it stays on if it can
     failing_over: bool = False
     only_standby: bool = False
+    barred: tuple[tuple[str, str], ...] = ()  # the other Moorages that it can't go to, and why
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)

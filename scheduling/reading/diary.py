@@ -43,7 +43,8 @@ class Diary:
         return [
             pool
             for pool in self.fleet.pools
-            if pool.place.gpu_model and not (pool.place.reservation or pool.closed or pool.leaving)
+            if pool.place.gpu_model
+            and not (pool.place.reservation or pool.closed or pool.leaving or pool.largest)
             if not self.fleet.clusters[pool.place.cluster].missing_settings
             if regions is None or pool.region in regions
         ]

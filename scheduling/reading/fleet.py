@@ -13,6 +13,7 @@ from federation.actions.holds import POWER_MARK
 from federation.catalogue import Card
 from federation.models import Cluster, GpuModel, Link, Node, NodeHold, Overlay, Volume
 from federation.slurm.records import NodeState
+from scheduling.members.crossing import nodes_of
 from scheduling.models import ClusterPolicy, Maintenance, Occupancy, Reservation
 from scheduling.models.reservations import unfinished
 from scheduling.placement.fit import is_of_model
@@ -48,6 +49,7 @@ class Fleet:
         self.now = now
         self.clusters = {cluster.name: cluster for cluster in Cluster.objects.all()}
         self.names = {cluster.pk: name for name, cluster in self.clusters.items()}
+        self.members = [cluster for cluster in self.clusters.values() if cluster.is_moorage]
         self.times = tier_times()
 
     @cached_property
@@ -133,7 +135,18 @@ class Fleet:
             self._booked(row, pools.get((row.cluster_id, row.gpu_model)))
             for row in self.reservations.values()
         )
-        return (*pools.values(), *filter(None, booked))
+        offered = (self._offered(m, pool) for m in self.members if m.offer for pool in m.offer["pools"])
+        return (*pools.values(), *offered, *filter(None, booked))
+
+    def _offered(self, member: Cluster, offered: dict[str, Any]) -> Pool:
+        model = offered["gpu_model"]
+        pool = self._pool(member, model, {model: list(nodes_of(member, offered))})
+        return replace(
+            pool,
+            closed=pool.closed or ("taking no work" if member.offer and member.offer["closed"] else ""),
+            pyxis=offered["pyxis"],
+            largest=max(1, offered["reserved"], offered["burst"]),
+        )
 
     def _pool(self, cluster: Cluster, model: str, nodes: dict[str, list[NodeView]]) -> Pool:
         members = tuple(node for node in nodes[model] if model or not node.gpus)

@@ -2,6 +2,7 @@
 
 from federation.catalogue import recognise
 from scheduling.demands import Demands
+from scheduling.members.crossing import bars
 from scheduling.models import Workload
 from scheduling.placement.snapshot import Need
 from scheduling.reading.fleet import Fleet
@@ -25,9 +26,10 @@ class Needs:
         self, workload: Workload, demands: Demands, project: Project, *, beside: int | None = None
     ) -> Need:
         """`beside` is the cluster of its parent."""
-        key = (demands, beside, *[getattr(workload, name) for name in COLUMNS])
+        barred = bars(workload, demands, project, members) if (members := self._fleet.members) else ()
+        key = (demands, beside, barred, *[getattr(workload, name) for name in COLUMNS])
         if (need := self._known.get(key)) is None:
-            need = self._known[key] = self._read(workload, demands, project, beside)
+            need = self._known[key] = self._read(workload, demands, project, beside, barred)
         return need
 
     def _gpus(self, workload: Workload, demands: Demands) -> tuple[str, str, int]:
@@ -46,7 +48,14 @@ class Needs:
             else (model, vendor, memory)
         )
 
-    def _read(self, workload: Workload, demands: Demands, project: Project, beside: int | None) -> Need:
+    def _read(
+        self,
+        workload: Workload,
+        demands: Demands,
+        project: Project,
+        beside: int | None,
+        barred: tuple[tuple[str, str], ...],
+    ) -> Need:
         fleet = self._fleet
         regions = project.allowed_regions
         if demands.region:
@@ -90,4 +99,5 @@ class Needs:
             beside=fleet.names.get(beside or 0, ""),
             failing_over=workload.failing_over,
             only_standby=workload.failing_over and workload.failover == Workload.Failover.STANDBY,
+            barred=barred,
         )

@@ -60,6 +60,8 @@ def may_be_recalled(attempt: Attempt) -> bool:
         return False
     if attempt.relieves_id:
         return False
+    if attempt.remote_id:  # it could start just as it was taken back, and would then run twice
+        return workload.restart != Workload.Restart.NOBODY
     # One of an array's tasks could start while the rest were being recalled, and would then run twice.
     return attempt.sent_at is None or bool(attempt.slurm_job_id and not workload.array)
 

@@ -9,6 +9,8 @@ from federation.credentials import connect
 from federation.models import Cluster
 from federation.slurm.driver import Slurm
 from federation.slurm.errors import SlurmError
+from scheduling.members import limits
+from scheduling.members.applying import apply_to_member
 from scheduling.site.commanding import command_bmcs
 from scheduling.site.confirming import confirm_shares
 from scheduling.site.draining import write_holds
@@ -46,7 +48,10 @@ def _lane(cluster: Cluster, kind: str) -> str:
 def _apply(cluster: Cluster, kind: str, batch: Sequence[ChangeRequest]) -> None:
     begin_requests(batch)
     try:
-        APPLIERS[kind](cluster, connect(cluster), batch)
+        if cluster.is_moorage:
+            apply_to_member(cluster, kind, batch)
+        else:
+            APPLIERS[kind](cluster, connect(cluster), batch)
     except SlurmError as error:
         log.warning("Requests for %s have to wait: %s", cluster, error)
         postpone_requests(batch, str(error))
@@ -83,7 +88,9 @@ def apply_requests(cluster: Cluster, kind: str) -> None:
 def inspect_policy(cluster: Cluster, *, only_shares: bool = False) -> None:
     with try_lock(_lane(cluster, Kind.POLICY)) as held:
         try:
-            if held and cluster.online and cluster.observed:
+            if held and cluster.online and cluster.is_moorage:
+                limits.confirm_shares(cluster)
+            elif held and cluster.online and cluster.observed:
                 record_preview(cluster, connect(cluster))
             elif held and cluster.online:
                 slurm = connect(cluster)

@@ -30,6 +30,8 @@ METERS = {  # by whether the run has GPUs, and whether its time is waived
 
 def _source(cluster: Cluster, job: Job) -> str:
     assert job.started is not None
+    if cluster.is_moorage:
+        return f"moorage:{cluster.name}:{job.comment}"
     return source_of(cluster, job.id, job.started)
 
 

@@ -21,6 +21,7 @@ from scheduling import queues
 from scheduling.actions import states
 from scheduling.actions.failover import FAILOVER
 from scheduling.actions.stopping import request_stop
+from scheduling.members.watching import look as look_at_member
 from scheduling.models import Attempt, Cause
 from scheduling.reading.power import note_listing
 from scheduling.site.diagnosing import as_accounted, as_listed, note_interruptions
@@ -119,6 +120,9 @@ def _follow(cluster: Cluster, slurm: Slurm, expected: set[int], listing: Sequenc
 
 
 def _look(cluster: Cluster) -> None:
+    if cluster.is_moorage:
+        look_at_member(cluster, metering=due("meter", cluster, settings.METER_SECONDS))
+        return
     slurm = connect(cluster)
     if not cluster.online or due("survey", cluster, SURVEY_SECONDS):
         record_survey(cluster, slurm.survey())

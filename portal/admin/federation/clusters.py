@@ -44,4 +44,8 @@ def cluster_cards() -> list[ClusterCard]:
     uses = defaultdict(list)
     for cluster, model, *counts in rows.order_by("gpu_model"):
         uses[cluster].append(ModelUse(model or "mixed", *counts))
-    return [ClusterCard(c, n % MOST_CLUSTERS, uses[c.pk]) for n, c in enumerate(Cluster.objects.all())]
+    clusters = list(Cluster.objects.all())
+    for member in clusters:
+        for pool in member.offer["pools"] if member.offer else ():
+            uses[member.pk].append(ModelUse(pool["gpu_model"], pool["gpus"], pool["gpus"] - pool["free"], 0))
+    return [ClusterCard(c, n % MOST_CLUSTERS, uses[c.pk]) for n, c in enumerate(clusters)]

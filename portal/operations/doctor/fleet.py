@@ -7,7 +7,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from federation.credentials import connect
+from federation.credentials import connect, connect_member
 from federation.models import Cluster, Machine, Overlay
 from federation.slurm.errors import SlurmError
 from portal.operations import roster
@@ -24,6 +24,12 @@ def clusters() -> Iterator[Finding]:
             why = words(cluster.last_error or "No site worker has asked it")
             mend = "Run `moorage doctor` with MOORAGE_SECRETS_DIR where its site worker runs."
             yield failed(check, f"It is {cluster.state}. {why}", mend)
+        elif cluster.loop:
+            yield failed(
+                check, words(cluster.loop), "Break the loop, and reopen it; or drain it and remove it."
+            )
+        elif cluster.is_moorage:
+            yield ok(check, f"It is another Moorage, is online, and offers {cluster.offered_gpus} GPUs.")
         elif cluster.missing_settings:
             detail = f"Its slurm.conf lacks: {words(', '.join(map(str, cluster.missing_settings)))}"
             yield warning(check, detail, "Add them, as in docs/clusters.md, and run `scontrol reconfigure`.")
@@ -59,6 +65,11 @@ def equipment() -> Iterator[Finding]:
 def _try(cluster: Cluster) -> Finding:
     check, mend = f"access {cluster}", f"Correct {cluster.secret}.json, or start the cluster's sshd or Slurm."
     try:
+        if cluster.is_moorage:
+            mend = f"Correct the url, token and project in {cluster.secret}.json."
+            client = connect_member(cluster)
+            client.call("GET", "offer/", query={"project": p} if (p := client.access.project) else {})
+            return ok(check, "Its REST API answers from this host.")
         slurm = connect(cluster)
         slurm.survey()
         mend = "Start slurmdbd. Until then, nothing on the cluster is metered."
