@@ -10,7 +10,10 @@ import click
 from portal.cli.client import Away, Client
 from portal.cli.output import plain, print_notes, print_table
 
-COLUMNS = ("move", "method", "trigger", "from", "to", "phase", "state", "sent", "rounds", "pause", "reason")
+COLUMNS = (
+    *("move", "method", "trigger", "from", "to", "phase"),
+    *("state", "sent", "rounds", "pause", "transport", "reason"),
+)
 POLL_SECONDS = 0.5
 
 
@@ -30,6 +33,7 @@ def print_moves(moves: Sequence[Mapping[str, Any]]) -> None:
             "state": move["state_bytes"] and _size(move["state_bytes"]),
             "sent": move["sent_bytes"] and _size(move["sent_bytes"]),
             "pause": None if move["pause_seconds"] is None else f"{move['pause_seconds']:.3f} s",
+            "transport": move.get("transport"),  # an earlier release's server has none
             "reason": move["reason"] or move["why"],
         }
         for number, move in enumerate(moves, 1)

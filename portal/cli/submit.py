@@ -58,8 +58,9 @@ def read_environment(pairs: tuple[str, ...]) -> dict[str, str]:
 @click.option("--cross-vendor", is_flag=True, help="It may restart on another vendor's GPUs.")
 @click.option(
     "--movable",
-    type=click.Choice(["handoff", "checkpoint"]),
-    help="It may be moved while it runs: its program uses the handoff helper, or saves on a signal.",
+    type=click.Choice(["handoff", "checkpoint", "live"]),
+    help="It may be moved while it runs: its program uses the handoff helper, saves on a signal, "
+    "or is taken live, as it is.",
 )
 @click.option("--nodes", type=int)
 @click.option("--cpus", type=int, help="For each task.")

@@ -27,6 +27,7 @@ WORDS = (
     *(gettext_noop("Node failure"), gettext_noop("Rejected"), gettext_noop("Dependency")),
     *(gettext_noop("Cluster removed"), gettext_noop("Cluster lost")),
     *(gettext_noop("Moved"), gettext_noop("Handoff"), gettext_noop("Checkpoint"), gettext_noop("Replace")),
+    gettext_noop("Live"),
     *(gettext_noop("Asked for by the tenant"), gettext_noop("Asked for by staff")),
     *(gettext_noop("A long queue"), gettext_noop("In place of a preemption")),
     *(gettext_noop("A draining node"), gettext_noop("A draining cluster")),

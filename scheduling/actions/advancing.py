@@ -28,7 +28,7 @@ DEADLINES = {
     Phase.UNDO: 120,
 }
 POLLS_OF_GRACE = 3
-KEPT_AT_ONCE = ("late_at", "state_bytes", "sent_bytes", "pause_bytes", "rounds", "pause_seconds")
+KEPT_AT_ONCE = ("late_at", "transport", "state_bytes", "sent_bytes", "pause_bytes", "rounds", "pause_seconds")
 
 
 def deadline_of(move: Move) -> datetime:

@@ -15,6 +15,7 @@ from scheduling.actions.directives import read_moment, with_directives
 from scheduling.demands import Demands
 from scheduling.keeping import Keeping
 from scheduling.models import Reservation, Workload, WorkloadDependency
+from scheduling.moves.live import why_never_live
 from scheduling.placement.routes import Routes
 from scheduling.placement.verdicts import why_never
 from scheduling.reading.dependencies import held_by
@@ -57,7 +58,9 @@ def _parent(actor: Actor, dependency: Dependency) -> Workload:
 
 
 def _restarted_by(spec: JobSpec, movable: str) -> Workload.Restart:
-    if movable == Workload.Movable.HANDOFF or (movable and spec.requeue is False):
+    if movable == Workload.Movable.LIVE and spec.requeue is False:
+        return Workload.Restart.NOBODY
+    if movable in Workload.STREAMING or (movable and spec.requeue is False):
         return Workload.Restart.MOORAGE
     if spec.requeue is False:
         return Workload.Restart.NOBODY
@@ -140,7 +143,7 @@ class Drafter:
         notes = []
         if tasks := [wanted.target for wanted in spec.dependencies if "_" in wanted.target]:
             notes.append(f"The dependency on the task {tasks[0]} waits for its whole array.")
-        if workload.movable and spec.requeue is False:
+        if workload.movable in Workload.SAVING and spec.requeue is False:
             notes.append(
                 "Movable work saves when it is preempted, so it runs again in spite of --no-requeue."
             )
@@ -177,6 +180,10 @@ class Drafter:
         if asked.movable and (spec.array or reservation):
             what = "An array" if spec.array else "Work in a reservation"
             raise Refused(f"{what} can't be moved, so it can't be submitted as movable.", "movable")
+        if asked.movable == Workload.Movable.LIVE:
+            if why := why_never_live(spec, container=demands.container, gpu_model=asked.gpu_model):
+                raise Refused(why, "movable")
+            demands = replace(demands, shape=replace(demands.shape, max_nodes=1), spreads=False)
         if kept:
             container = demands.container or kept.container
             demands = replace(demands, places=kept.places, warm=kept.warm, container=container)

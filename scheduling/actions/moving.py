@@ -45,7 +45,7 @@ def begin_move(workload: Workload, wish: Wish, *, cross_vendor: bool = False) ->
     lock_placement()
     workload = states.locked(Workload.objects.filter(pk=workload.pk)).get()
     if not (method := method_of(workload)):
-        raise Conflict(f"{workload} can't be moved. Submit work with --movable handoff or checkpoint.")
+        raise Conflict(f"{workload} can't be moved. Submit work with --movable handoff, checkpoint or live.")
     source = _running_attempt(workload)
     states.update(workload, cross_vendor=workload.cross_vendor or cross_vendor)
     move = METHODS[method].begin(source, wish)

@@ -117,7 +117,8 @@ def end_workload(
 
 
 def _restarts(attempt: Attempt) -> bool:
-    if attempt.cause == Cause.CLUSTER_LOST or (attempt.workload.movable and attempt.cause == Cause.PREEMPTED):
+    saves = attempt.workload.movable in Workload.SAVING
+    if attempt.cause == Cause.CLUSTER_LOST or (saves and attempt.cause == Cause.PREEMPTED):
         return True
     if attempt.workload.restart != Workload.Restart.MOORAGE:
         return False
@@ -186,7 +187,7 @@ def settle(attempt: Attempt, *, again: str = "") -> None:
 @transaction.atomic
 def doubt_work_on_silent_clusters() -> None:
     """Silence says nothing about a job: it may be running, or over."""
-    sent = Attempt.objects.filter(ended_at=None, slurm_job_id__isnull=False)
+    sent = Attempt.objects.filter(ended_at=None).exclude(slurm_job_id=None, remote_id="")
     silent = sent.exclude(cluster__state=Cluster.State.ONLINE).exclude(state=Attempt.State.UNKNOWN)
     ids = list(silent.values_list("pk", flat=True))
     attempts = [attempt for attempt in locked_attempts(ids) if attempt.ended_at is None] if ids else []

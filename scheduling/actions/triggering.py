@@ -16,7 +16,7 @@ from scheduling.actions import states
 from scheduling.actions.moving import begin_move
 from scheduling.actions.stopping import give_order
 from scheduling.models import Attempt, Move, Workload
-from scheduling.moves import weighing
+from scheduling.moves import live, weighing
 from scheduling.moves.destinations import spare_room
 from scheduling.moves.jobs import AT_WORK
 from scheduling.moves.machine import Phase
@@ -50,6 +50,8 @@ def _running() -> QuerySet[Attempt]:
 
 
 def _can_answer(attempt: Attempt) -> bool:
+    if live.is_live(attempt.workload) and live.why_it_stays(attempt):
+        return False
     return attempt.workload.movable == Workload.Movable.CHECKPOINT or Report.of(attempt).word in AT_WORK
 
 
@@ -76,7 +78,7 @@ def _due(what: str) -> bool:
 
 def _candidate(attempt: Attempt) -> weighing.Candidate:
     assert attempt.started_at is not None
-    hands_over = attempt.workload.movable == Workload.Movable.HANDOFF
+    hands_over = attempt.workload.movable in Workload.STREAMING
     return weighing.Candidate(
         {node: len(indexes) for node, indexes in attempt.held.items()},
         attempt.started_at.timestamp() + 60 * (attempt.workload.minutes or NO_TIME_LIMIT),
@@ -163,12 +165,14 @@ def relieve_long_queues() -> None:
 
 
 def move_instead_of_preempting() -> None:
-    """Within the grace time. A job that has nowhere to go is told so, and saves and leaves at once."""
-    warned = _running().filter(reason=BEING_PREEMPTED, workload__movable=Workload.Movable.HANDOFF)
+    """Within the grace time. A handoff that has nowhere to go is told so, and saves and leaves at once."""
+    warned = _running().filter(reason=BEING_PREEMPTED, workload__movable__in=Workload.STREAMING)
     for attempt in warned.exclude(order=Attempt.Order.LEAVE):
         tried = Move.objects.filter(source=attempt, trigger=Move.Trigger.PREEMPTION).exists()
         if not (attempt.workload.moving or tried):
             _try(attempt, Wish(actor=PREEMPTING, trigger=Move.Trigger.PREEMPTION, why=BEING_PREEMPTED))
+        if live.is_live(attempt.workload):
+            continue  # it can't save, so it works until it has moved or is stopped
         with transaction.atomic():
             (fresh,) = states.locked_attempts([attempt.pk])
             if fresh.ended_at or fresh.aside:

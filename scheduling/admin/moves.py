@@ -50,7 +50,7 @@ class MoveAdmin(LongListAdmin):
         (None, {"fields": ["work", "status", "reason", "method", "leaves", "reaches"]}),
         ("Why", {"fields": ["trigger", "asked_by", "why"]}),
         ("Phases", {"fields": ["history", "due", "began", "ended"]}),
-        ("State", {"fields": ["size", "sent", "sent_in_pause", "rounds", "paused", "stream"]}),
+        ("State", {"fields": ["size", "sent", "sent_in_pause", "rounds", "paused", "stream", "over"]}),
     ]
 
     began = time_column("created_at", "began")
@@ -92,9 +92,13 @@ class MoveAdmin(LongListAdmin):
         return NOTHING if move.ended_at else when(deadline_of(move))
 
     def stream(self, move: Move) -> str:
-        if move.method != Move.Method.HANDOFF:
+        if not move.streams:
             return NOTHING
         return "Encrypted" if move.encrypted else "Not encrypted: the link was trusted"
+
+    @admin.display(description="transport")
+    def over(self, move: Move) -> str:
+        return move.get_transport_display() or NOTHING
 
     def size(self, move: Move) -> str:
         return _size(move.state_bytes)

@@ -31,13 +31,14 @@ class MoveSerializer(serializers.ModelSerializer[Move]):
     to = serializers.CharField(source="to.name")
     phases = serializers.SerializerMethodField(help_text="Those that were seen. A short one may not be.")
     encrypted = serializers.SerializerMethodField(help_text="Null unless it has a stream of its own.")
+    transport = serializers.SerializerMethodField(help_text="Its stream's: tcp or rdma. Null until known.")
 
     class Meta:
         model = Move
         fields = [
             *("id", "method", "trigger", "why", "to", "phase", "phases", "reason"),
             *("state_bytes", "sent_bytes", "pause_bytes", "rounds", "pause_seconds", "encrypted"),
-            *("created_at", "ended_at"),
+            *("transport", "created_at", "ended_at"),
         ]
 
     def get_fields(self) -> dict[str, Any]:
@@ -48,7 +49,10 @@ class MoveSerializer(serializers.ModelSerializer[Move]):
         return dict(fields)
 
     def get_encrypted(self, move: Move) -> bool | None:
-        return move.encrypted if move.method == Move.Method.HANDOFF else None
+        return move.encrypted if move.streams else None
+
+    def get_transport(self, move: Move) -> str | None:
+        return move.transport or None
 
     @extend_schema_field(MovePhaseSerializer(many=True))
     def get_phases(self, move: Move) -> object:

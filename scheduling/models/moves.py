@@ -17,6 +17,11 @@ class Move(models.Model):
         HANDOFF = "handoff"
         CHECKPOINT = "checkpoint"
         REPLACE = "replace"
+        LIVE = "live"
+
+    class Transport(models.TextChoices):
+        TCP = "tcp", "TCP"
+        RDMA = "rdma", "RDMA"
 
     class Trigger(models.TextChoices):
         USER = "user", "Asked for by the tenant"
@@ -57,6 +62,7 @@ class Move(models.Model):
     rounds = models.PositiveIntegerField(null=True, blank=True, help_text="Of copying before the pause.")
     pause_seconds = models.FloatField(null=True, blank=True)
     encrypted = models.BooleanField(default=True)
+    transport = models.CharField(max_length=10, choices=Transport, blank=True, db_default="", default="")
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True, blank=True)
 
@@ -77,3 +83,8 @@ class Move(models.Model):
 
     def __str__(self) -> str:
         return f"Move {self.pk} of {self.workload_id}"
+
+    @property
+    def streams(self) -> bool:
+        """Its state goes from node to node, while both jobs run."""
+        return self.method in (self.Method.HANDOFF, self.Method.LIVE)

@@ -79,8 +79,12 @@ class Workload(models.Model):
 
         HANDOFF = "handoff"
         CHECKPOINT = "checkpoint"
+        LIVE = "live"
 
     SUBMITTED_KINDS = (Kind.TRAINING, Kind.EVALUATION, Kind.SWEEP, Kind.NOTEBOOK, Kind.SERVICE)
+    # These save when they are warned. A program that moves live knows nothing of warnings.
+    SAVING = (Movable.HANDOFF, Movable.CHECKPOINT)
+    STREAMING = (Movable.HANDOFF, Movable.LIVE)
     FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
     id = models.CharField(primary_key=True, max_length=10, default=new_workload_id, editable=False)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from federation.actions.links import find_link
 from federation.models import Cluster
 from scheduling.models import Attempt, Workload
+from scheduling.moves import live
 from scheduling.placement.cycle import decide
 from scheduling.placement.decision import Decision, Step
 from scheduling.placement.snapshot import Snapshot, Waiting
@@ -42,6 +43,8 @@ def _obstacle(queue: Queue, source: Attempt, to: Cluster) -> str:
         and not workload.state_volume_id
     ):
         return NO_SHARED_STATE
+    if live.is_live(workload) and (why := live.why_not_to(queue.fleet, source, to)):
+        return why
     # Slurm can't keep a limit's room for one job, so one of these would take what the move is lent.
     if any(
         attempt.cluster_id == to.pk
@@ -69,6 +72,8 @@ def _job(queue: Queue, source: Attempt, to: Cluster | None, successor: Workload 
         failing_over=False,
         only_standby=False,
     )
+    if live.is_live(workload) and workload.gpus:
+        need = replace(need, gpu_model=live.chip_of(queue.fleet, source))
     return replace(job, need=need)
 
 
@@ -82,8 +87,17 @@ def _decide(snapshot: Snapshot, now: float, jobs: Sequence[Waiting], clusters: s
     return [decision for decision in decisions if decision.job.id in ids]
 
 
+def _obstacles(queue: Queue, source: Attempt) -> dict[Cluster, str]:
+    """For a move that names no cluster."""
+    unfit = live.found_unfit(source) if live.is_live(source.workload) else {}
+    return {
+        to: f"It has tried {to}. {unfit[to.pk]}" if to.pk in unfit else _obstacle(queue, source, to)
+        for to in queue.fleet.clusters.values()
+    }
+
+
 def _open_to(queue: Queue, source: Attempt) -> Iterator[Cluster]:
-    return (cluster for cluster in queue.fleet.clusters.values() if not _obstacle(queue, source, cluster))
+    return (cluster for cluster, why in _obstacles(queue, source).items() if not why)
 
 
 def spare_room(queue: Queue, sources: Sequence[Attempt]) -> list[Decision] | None:
@@ -119,6 +133,8 @@ def destination(
     With a `successor`, which need not have been saved, that is placed instead of the source's own workload.
     """
     cannot = f"{source.workload_id} can't move{f' to {to}' if to else ''}."
+    if live.is_live(source.workload) and (held := live.why_it_stays(source)):
+        raise Conflict(f"{cannot} {held}")
     if why := queue.owners.standing(source.workload.project_id).closed_because or (
         to and _obstacle(queue, source, to)
     ):
@@ -126,9 +142,7 @@ def destination(
     job, now = _job(queue, source, to, successor), queue.fleet.now.timestamp()
     snapshot, clusters = queue.snapshot(without={source.pk}), [to] if to else list(_open_to(queue, source))
     if not clusters:
-        raise Conflict(
-            f"{cannot} {' '.join(_obstacle(queue, source, c) for c in queue.fleet.clusters.values())}"
-        )
+        raise Conflict(f"{cannot} {' '.join(_obstacles(queue, source).values())}")
     # A standby cluster is kept for failover, unless nothing else has room.
     for names in ({c.name for c in clusters if not c.standby}, {c.name for c in clusters}):
         (decision,) = _decide(snapshot, now, [job], names)

@@ -1,5 +1,6 @@
-"""Handoff and checkpoint: both sides are attempts of one workload, which take orders through files."""
+"""Handoff, checkpoint and live: both sides are attempts of one workload, and take orders through files."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from django.db.models import Max
@@ -12,6 +13,7 @@ from scheduling.actions.placing import attempt_for
 from scheduling.actions.stopping import give_order, stop
 from scheduling.models import Attempt, Cause, Move, Workload
 from scheduling.moves.destinations import destination
+from scheduling.moves.live import why_unfit
 from scheduling.moves.machine import Act, Job, Phase, Side, Word
 from scheduling.moves.methods import METHODS, MOVING, Wish
 from scheduling.moves.orders import Report
@@ -22,7 +24,7 @@ from scheduling.waits import STOPPED_IN_A_MOVE
 
 Order = Attempt.Order
 AT_WORK = (Word.WORKING, Word.STAYED, Word.RUNNING, Word.CONFIRMED)
-FIGURES = ("state_bytes", "sent_bytes", "pause_bytes", "rounds", "pause_seconds")
+FIGURES = ("state_bytes", "sent_bytes", "pause_bytes", "rounds", "pause_seconds", "transport")
 NO_MOVE_TAKES = timedelta(days=365)
 RESTARTS = "It starts again from what it saved."
 DOING = {
@@ -115,7 +117,7 @@ class JobMethod:
         number = workload.attempts.aggregate(last=Max("number"))["last"] + 1
         incoming = attempt_for(queue, destination(queue, source, wish.to), number)
         incoming.workload, incoming.aside, incoming.relieves = workload, Attempt.Aside.INCOMING, source
-        incoming.order = Order.RECEIVE if self.name == Move.Method.HANDOFF else Order.WAIT
+        incoming.order = Order.WAIT if self.name == Move.Method.CHECKPOINT else Order.RECEIVE
         if wish.trigger != Move.Trigger.USER:
             incoming.overlap_until = now + NO_MOVE_TAKES  # until its source's end is known
         incoming.save()
@@ -139,6 +141,8 @@ class JobMethod:
     def sides(self, move: Move) -> tuple[Side, Side]:
         assert move.destination is not None
         source, incoming = _side(move, move.source), _side(move, move.destination)
+        if Act.DISTURB not in move.acts and (why := why_unfit(move.source, move.destination)):
+            incoming = replace(incoming, word=Word.FAILED, why=why)
         if (report := Report.of(move.source)).move == move.pk and not self.stops_first(move):
             for name in FIGURES:
                 setattr(move, name, getattr(report, name))
@@ -185,4 +189,4 @@ class JobMethod:
             states.update(move.workload, state=Workload.State.MOVING, reason=reason)
 
 
-METHODS.update({name: JobMethod(name) for name in (Move.Method.HANDOFF, Move.Method.CHECKPOINT)})
+METHODS.update({name: JobMethod(name) for name in map(Move.Method, Workload.Movable.values)})

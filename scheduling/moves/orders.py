@@ -15,18 +15,16 @@ from django.utils.crypto import salted_hmac
 from federation.actions.links import find_link
 from federation.models.links import networks_in
 from scheduling.models import Attempt, Move
+from scheduling.moves.abilities import Abilities, printable
 from scheduling.secrets import key_of
 
 MOST_PEERS = 4096
 MOST_BYTES = 2**60
+NEWER = ("transport", "abilities")
 
 
 def _count(value: object, most: int = MOST_BYTES) -> int | None:
     return value if type(value) is int and 0 <= value < most else None
-
-
-def _text(value: object, most: int) -> str:
-    return "".join(filter(str.isprintable, value[:most])) if isinstance(value, str) else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +38,8 @@ class Report:
     pause_bytes: int | None = None
     rounds: int | None = None
     pause_seconds: float | None = None
+    transport: str = ""
+    abilities: Abilities | None = None  # of a live job's node
     # The site worker adds these.
     final: bool = False
     log_sizes: tuple[int, ...] = ()
@@ -50,29 +50,34 @@ class Report:
         try:
             said = json.loads(status)
             peers = tuple(
-                (_text(host, 255), _count(port, 2**16) or 0) for host, port in said.get("peers", ())
+                (printable(host, 255), _count(port, 2**16) or 0) for host, port in said.get("peers", ())
             )
         except (ValueError, TypeError, AttributeError, RecursionError):
             return cls()
-        pause = said.get("pause_seconds")
+        pause, transport = said.get("pause_seconds"), said.get("transport")
         return cls(
-            word=_text(said.get("word"), 20),
+            word=printable(said.get("word"), 20),
             move=_count(said.get("move")),
-            error=_text(said.get("error"), 300),
+            error=printable(said.get("error"), 300),
             peers=peers[:MOST_PEERS],
             state_bytes=_count(said.get("state_bytes")),
             sent_bytes=_count(said.get("sent_bytes")),
             pause_bytes=_count(said.get("pause_bytes")),
             rounds=_count(said.get("rounds"), 2**31),
             pause_seconds=float(pause) if type(pause) in (int, float) and 0 <= pause < 10**6 else None,
+            transport=transport if transport in Move.Transport.values else "",
+            abilities=Abilities.read(said.get("abilities")),
         )
 
     @classmethod
     def of(cls, attempt: Attempt) -> Self:
-        return cls(**attempt.report or {})
+        kept = attempt.report or {}
+        return cls(**kept | {"abilities": Abilities.read(kept.get("abilities"))})
 
     def as_json(self) -> dict[str, Any]:
-        return json.loads(json.dumps(asdict(self)))
+        """Without the newer keys where they are empty, since an earlier release's worker can't read those."""
+        said = {name: value for name, value in asdict(self).items() if value or name not in NEWER}
+        return json.loads(json.dumps(said))
 
 
 def last_move_of(attempt: Attempt) -> Move | None:

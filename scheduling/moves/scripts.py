@@ -1,5 +1,6 @@
 """What a movable job runs around its own script, which waits in its control folder."""
 
+import json
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from federation.slurm.launch import Launch
 from scheduling.models import Workload
 from scheduling.sbatch import JobSpec
 
-HELPER = "moorage_handoff"
+HANDOFF_HELPER, LIVE_HELPER = "moorage_handoff", "moorage_live"
 # With no seconds, it is sent only when the job is preempted.
 WARN_THE_SCRIPT = "--signal=B:USR1@0"
 
@@ -38,6 +39,26 @@ status=$?
 while [[ $stopping && -e $MOORAGE_MOVE_DIR/busy ]]; do sleep 0.1; done
 exit $status
 """
+# What the program holds open must be at the same path wherever it goes, and only the state folder is.
+# The supervisor is isolated from the user's Python settings, and from the modules in their directory.
+LIVE = """#!/bin/bash
+script=$MOORAGE_STATE_DIR/.moorage-script
+if ! cmp -s "$MOORAGE_MOVE_DIR/script" "$script" && {starts_anew}; then
+    cp "$MOORAGE_MOVE_DIR/script" "$script.new" && mv "$script.new" "$script" || exit
+fi
+{enter}
+for python in python3 python3.{{14..8}}; do
+    "$python" -IS -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null &&
+        exec "$python" -I -c {supervise} "$MOORAGE_MOVE_DIR/lib" {run}
+done
+echo {without_python} >"$MOORAGE_MOVE_DIR/status.json"
+{starts_anew} && exec {run}
+"""
+SUPERVISE = (
+    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); "
+    f'runpy.run_module("{LIVE_HELPER}", run_name="__main__", alter_sys=True)'
+)
+NO_PYTHON = "It has no Python 3.8 or later on the job's PATH."
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,23 +76,39 @@ def signal_of(spec: JobSpec) -> Signal:
 
 
 @cache
-def _helper() -> tuple[tuple[str, str], ...]:
-    modules = sorted((path for path in files(HELPER).iterdir() if path.name.endswith(".py")), key=str)
-    return tuple((f"lib/{HELPER}/{path.name}", path.read_text()) for path in modules)
+def _helper(package: str) -> tuple[tuple[str, str], ...]:
+    modules = sorted((path for path in files(package).iterdir() if path.name.endswith(".py")), key=str)
+    return tuple((f"lib/{package}/{path.name}", path.read_text()) for path in modules)
 
 
-def _command(script: str) -> str:
+def _command(script: str, path: str = "$MOORAGE_MOVE_DIR/script") -> str:
     """As the kernel reads the first line. The folder may be one from which nothing can be executed."""
     interpreter = script.partition("\n")[0].removeprefix("#!").strip().split(None, 1)
-    return f'{shlex.join(interpreter)} "$MOORAGE_MOVE_DIR/script"'
+    return f'{shlex.join(interpreter)} "{path}"'
+
+
+def _live(launch: Launch, incoming_move: int | None) -> str:
+    word = "failed" if incoming_move else "working"
+    status = {"word": word, "move": incoming_move, "abilities": {"why_not": NO_PYTHON}}
+    return LIVE.format(
+        starts_anew="false" if incoming_move else "true",
+        enter="" if launch.directory.startswith(("/", "~")) else 'cd "$MOORAGE_STATE_DIR" || exit',
+        supervise=shlex.quote(SUPERVISE),
+        run=_command(launch.script, "$script"),
+        without_python=shlex.quote(json.dumps(status)),
+    )
 
 
 def as_movable(launch: Launch, spec: JobSpec, method: str, orders: str, incoming_move: int | None) -> Launch:
     signal, script, placed = signal_of(spec), launch.script, [("orders.json", orders)]
-    if method == Workload.Movable.HANDOFF:
+    options = [WARN_THE_SCRIPT] * (not signal.own)
+    if method == Workload.Movable.LIVE:
+        script, options = _live(launch, incoming_move), ["--nodes=1"]
+        placed += [("script", launch.script), *_helper(HANDOFF_HELPER), *_helper(LIVE_HELPER)]
+    elif method == Workload.Movable.HANDOFF:
         action = f"kill -{signal.name} $script" if signal.own else ': >"$MOORAGE_MOVE_DIR/warned"'
         script = SUPERVISOR.format(run=_command(script), signal=signal.name, on_warning=shlex.quote(action))
-        placed += [("script", launch.script), *_helper()]
+        placed += [("script", launch.script), *_helper(HANDOFF_HELPER)]
     elif incoming_move:
         script = GATE.format(run=_command(script), move=incoming_move)
         placed.append(("script", launch.script))
@@ -79,7 +116,7 @@ def as_movable(launch: Launch, spec: JobSpec, method: str, orders: str, incoming
         launch,
         script=script,
         # A second attempt must not empty a log that the first is still writing.
-        options=(*launch.options, *[WARN_THE_SCRIPT] * (not signal.own), "--open-mode=append"),
+        options=(*launch.options, *options, "--open-mode=append"),
         movable=True,
         incoming=incoming_move is not None,
         files=tuple(placed),

@@ -58,7 +58,7 @@ def _unheard(cluster: Cluster, now: datetime) -> list[Attempt]:
     running = _sent(cluster).filter(
         ended_at=None,
         state=Attempt.State.RUNNING,
-        workload__movable=Workload.Movable.HANDOFF,
+        workload__movable__in=Workload.STREAMING,
         workload__moving=False,
     )
     return [

@@ -30,7 +30,7 @@ def mark_of(job: Job) -> list[int]:
 
 def _heard_the_warning(slurm: Slurm, attempt: Attempt, job: Job) -> bool:
     """It goes to a job that asked for a signal, and otherwise to its steps. Any other job just finished."""
-    if attempt.workload.movable:
+    if attempt.workload.movable in Workload.SAVING:
         return True
     submission = attempt.workload.submission
     options = Submission(**submission).spec().options if submission else ()

@@ -29,7 +29,7 @@ def _signal(attempt: Attempt) -> Signal:
     """As Slurm's own preemption would send."""
     workload = attempt.workload
     signal = signal_of(Submission(**workload.submission).spec()) if workload.submission else Signal()
-    return signal if signal.own or workload.movable else TO_ITS_STEPS
+    return signal if signal.own or workload.movable in Workload.SAVING else TO_ITS_STEPS
 
 
 @transaction.atomic
