@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from federation.adoption.looking import PYTHON, SUDO_RULES
+from federation.provisioning import live
 from federation.slurm.driver import WRAPPER_SOURCE, Slurm
 from federation.slurm.errors import Rejected, Unreachable
 from federation.slurm.launch import complaint
@@ -38,6 +39,7 @@ class Setup:
     wrapper_current: bool
     group_exists: bool
     may_sudo: bool
+    live_helper: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +117,7 @@ def _setup(slurm: Slurm, config: Mapping[str, str]) -> Setup:
         wrapper_current=current,
         group_exists=group,
         may_sudo=access.wrapper in (rules or ""),
+        live_helper=not slurm.look("test", "-x", live.HELPER).status,
     )
 
 

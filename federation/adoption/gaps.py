@@ -7,6 +7,7 @@ from shlex import quote
 
 from federation.adoption.examining import USERS_GROUP, Examined, Setup
 from federation.catalogue import recognise
+from federation.provisioning import live
 from federation.slurm import hostlist
 from federation.slurm.access import Access
 from federation.slurm.read.config import read_version
@@ -179,6 +180,21 @@ def _wishes(found: Examined) -> Iterator[Gap]:
         )
 
 
+def _live_moves(setup: Setup) -> Iterator[Gap]:
+    if setup.live_helper:
+        return
+    why = (
+        f"{setup.host} has no helper, so the nodes may have none. Each needs CRIU, Python 3.8 or later, "
+        "privileged.py from moorage_live/ in this release, and the live.key that the other clusters have."
+    )
+    lines = (
+        f"install -D -m 755 privileged.py {live.HELPER}",
+        f"install -D -m 600 live.key {live.KEY}",
+        *(f"echo {quote(line)} >> /etc/sudoers.d/moorage-live" for line in live.SUDO_RULE.splitlines()),
+    )
+    yield Gap("Live moves", False, why, f"{SHELL} on each node", lines)
+
+
 def _selling(found: Examined) -> Iterator[Gap]:
     nodes = [node for node in found.nodes if node.gpus]
     if shared := [node for node in nodes if not all(map(owned, node.partitions))]:
@@ -219,6 +235,7 @@ def find_gaps(found: Examined, access: Access) -> list[Gap]:
         *_policy(found.setup, access, found.config),
         *_running(found.setup, access),
         *_wishes(found),
+        *_live_moves(found.setup),
         *_selling(found),
     ]
     return sorted(gaps, key=lambda gap: not gap.needed)

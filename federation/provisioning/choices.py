@@ -21,6 +21,7 @@ GROUPS = (
     "lustre",
     "enroot",
     "pyxis",
+    "criu",
     "extra",
 )
 WORD = re.compile(r"[A-Za-z0-9][\w.+-]*", re.ASCII)

@@ -78,6 +78,7 @@ class Inventory:
     time_servers: tuple[str, ...] = ()
     users: tuple[tuple[str, int], ...] = ()  # names and uids, beside the accounts that Moorage makes
     containers: bool = False  # Enroot and Pyxis
+    live: bool = False  # its nodes can make live moves
     cgroups: bool = True  # off only for a trial in containers or chroots
     kubernetes: bool = False  # its nodes can be lent
     switches: tuple[Switch, ...] = ()  # where none are listed, they are those that hosts name

@@ -5,13 +5,16 @@ import secrets
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from federation.provisioning import live
+
 MUNGE_KEY, PASSWORD, SSH_KEY, NODES_KEY = "munge.key", "database-password", "id_ed25519", "nodes_ed25519"
-KNOWN_HOSTS = "known_hosts"
+KNOWN_HOSTS, LIVE_KEY = "known_hosts", "live.key"
 KINDS = ("ssh-ed25519", "ecdsa-sha2-nistp256", "ssh-rsa")
 
 
@@ -46,6 +49,14 @@ def make_secrets(folder: Path) -> None:
             write(folder / name, make())
     for path in folder, folder / SSH_KEY:  # the site workers need only Moorage's own key
         hand_over(path, folder.parent)
+
+
+def make_live_key(folder: Path) -> None:
+    """One for all clusters, beside their folders. Of two runs at once, the first to link it wins."""
+    with tempfile.NamedTemporaryFile(dir=folder.parent, prefix=".") as draft, suppress(FileExistsError):
+        draft.write(live.new_key())
+        draft.flush()
+        os.link(draft.name, folder.parent / LIVE_KEY)
 
 
 def public_key(path: Path) -> str:

@@ -62,6 +62,8 @@ def run(
                 "its node. Write it with `moorage kubernetes guard`, or set kubernetes to false."
             )
         keys.make_secrets(folder)
+        if inventory.live:
+            keys.make_live_key(folder)
         addresses = _resolve(inventory.hosts)
         pins = _pin(inventory.hosts, folder, trust_new_keys)
         pins |= {host.name: _bare(host.host_key) for host in removed if host.host_key}

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from federation.provisioning import keys
+from federation.provisioning import keys, live
 from federation.provisioning.choices import OWN_IDS, Choices
 from federation.provisioning.inventory import Host, Inventory, Role
 from federation.provisioning.rendering import render
@@ -81,6 +81,14 @@ def groups(
         "users": _users(inventory, serving_user),
         "ids": dict(zip(("slurm", "moorage", "serving", "users"), OWN_IDS, strict=True)),
         "containers": inventory.containers,
+        "live": inventory.live,
+        "live_files": {
+            "helper": live.HELPER,
+            "helper_source": str(live.HELPER_SOURCE),
+            "key": live.KEY,
+            "key_source": str(folder.parent / keys.LIVE_KEY),
+            "rule": live.SUDO_RULE,
+        },
         "cgroups": inventory.cgroups,
         "kubernetes": inventory.kubernetes,
         "slurm_files": [

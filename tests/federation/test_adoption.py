@@ -60,6 +60,15 @@ def test_a_line_keeps_what_the_site_has_in_its_setting(has, line):
     assert line in lines([has.split("=")])
 
 
+def test_live_moves_are_a_wish_where_the_helper_is_not_seen():
+    (gap,) = [gap for gap in gaps(live_helper=False) if gap.feature == "Live moves"]
+    assert (gap.needed, gap.lines[0]) == (
+        False,
+        "install -D -m 755 privileged.py /usr/local/sbin/moorage-live",
+    )
+    assert "Live moves" not in [gap.feature for gap in gaps()]
+
+
 def test_lines_suit_the_release_and_the_account():
     assert "PreemptParameters=send_user_signal" in lines()
     assert "SlurmctldParameters=preempt_send_user_signal" in lines(version="22.05.8")

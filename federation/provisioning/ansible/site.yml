@@ -38,5 +38,7 @@
       when: is_controller
     - role: access
       when: has_slurm
+    - role: live
+      when: is_compute
     - role: compute
       when: is_compute

@@ -19,6 +19,7 @@ SETTINGS: Mapping[str, Callable[[str], object]] = {
     "fabric": values.one_of(("infiniband", "roce")),
     "fabric_interface": values.interface,
     "containers": values.flag,
+    "live": values.flag,
     "cgroups": values.flag,
     "kubernetes": values.flag,
 }

@@ -83,6 +83,7 @@ LARGE = Inventory(
     time_servers=("time.example",),
     users=(("alice", 2001),),
     containers=True,
+    live=True,
     kubernetes=True,
     cloud=Cloud(start=("start", "{name}"), stop=("stop", "{name}")),
 )
@@ -279,6 +280,26 @@ def test_containers_cloud_hosts_and_lending_get_their_files(hosts):
         hosts["rhel8"].files
     )
     assert json.loads(hosts["rhel8"].files["/etc/slurm/cloud.json"])["start"] == ["start", "{name}"]
+
+
+def test_live_moves_get_a_helper_a_rule_and_a_key_that_only_root_reads(hosts, folder):
+    assert ["criu" in hosts[name].packages for name in ("rhel8", "ubuntu22", "rocky9")] == [True, True, False]
+    copies = {copy["dest"]: copy for copy in hosts["ubuntu22"].of("copy")}
+    key, helper = copies["/etc/moorage/live.key"], copies["/usr/local/sbin/moorage-live"]
+    assert (key["owner"], key["mode"], key["src"]) == ("root", "0600", str(folder.parent / "live.key"))
+    assert (helper["owner"], helper["mode"], Path(helper["src"]).name) == ("root", "0755", "privileged.py")
+    rule = copies["/etc/sudoers.d/moorage-live"]["content"]
+    visudo = shutil.which("visudo", path=f"{os.defpath}:/usr/sbin")
+    assert subprocess.run([visudo, "-cf", "-"], input=rule, text=True, capture_output=True).returncode == 0
+    assert not [path for path in hosts["rocky9"].files if "live" in path]
+
+
+def test_clusters_share_one_key_for_live_moves_which_no_run_replaces(tmp_path):
+    keys.make_live_key(tmp_path / "east")
+    first = (tmp_path / "live.key").read_bytes()
+    keys.make_live_key(tmp_path / "west")
+    (kept,) = tmp_path.iterdir()
+    assert (kept.read_bytes(), len(first), kept.stat().st_mode & 0o777) == (first, 64, 0o600)
 
 
 def test_moorage_gets_a_sudo_rule_that_sudo_accepts_and_a_key_to_the_controller_alone(hosts, folder):

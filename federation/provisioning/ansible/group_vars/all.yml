@@ -33,6 +33,7 @@ catalogue:
     enroot: [enroot, enroot+caps]
     enroot_nvidia: [libnvidia-container-tools]
     pyxis: [nvslurm-plugin-pyxis]
+    criu: [criu, python3]
     extra: []
   dnf:
     # On RHEL 8, python3 is the 3.6 that runs Moorage's programs. Ansible has a newer one beside it.
@@ -54,6 +55,7 @@ catalogue:
     enroot: [enroot, enroot+caps]
     enroot_nvidia: [libnvidia-container-tools]
     pyxis: [nvslurm-plugin-pyxis]
+    criu: [criu, python3]
     extra: []
 
 slurm_catalogue:
@@ -97,6 +99,7 @@ needs:
   lustre: "{{ 'lustre' in mount_kinds }}"
   headers: "{{ 'lustre' in mount_kinds }}"
   pyxis: "{{ has_slurm and cluster.containers }}"
+  criu: "{{ is_compute and cluster.live }}"
   enroot: "{{ is_compute and cluster.containers }}"
   enroot_nvidia: "{{ is_compute and cluster.containers and host.gpu_vendor == 'nvidia' }}"
 wanted_packages: >-
