@@ -29,7 +29,7 @@ def pools_for(endpoint: Endpoint, fleet: Fleet) -> list[Pool]:
     return [
         pool
         for pool in fleet.pools
-        if pool.place.gpu_model and not (pool.place.reservation or pool.largest)
+        if pool.place.gpu_model and not (pool.place.reservation or pool.is_offered)
         if endpoint.cluster_id in (None, fleet.clusters[pool.place.cluster].pk)
         if not endpoint.gpu_model or is_of_model(pool, endpoint.gpu_model)
         if volume is None or volume.name in pool.volumes

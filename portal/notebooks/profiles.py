@@ -19,7 +19,7 @@ CPU_ONLY = "cpu"
 
 def _derived(fleet: Fleet) -> list[NotebookProfile]:
     """The smallest GPU first, since the first is the default. A standby cluster isn't for everyday work."""
-    own = [pool for pool in fleet.pools if not pool.largest]
+    own = [pool for pool in fleet.pools if not pool.is_offered]
     pools = [pool for pool in own if not pool.standby] or own
     cards = {p.card.name: p.card for p in pools if p.place.gpu_model}
     profiles = [
@@ -45,7 +45,7 @@ def find_profile(fleet: Fleet, name: str) -> NotebookProfile:
 
 
 def pools_for(profile: NotebookProfile, fleet: Fleet) -> list[Pool]:
-    own = (pool for pool in fleet.pools if not pool.largest)
+    own = (pool for pool in fleet.pools if not pool.is_offered)
     return [pool for pool in own if not profile.gpu_model or is_of_model(pool, profile.gpu_model)]
 
 

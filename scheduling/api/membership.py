@@ -66,7 +66,7 @@ class MemberInput(Input):
     reaches = serializers.ListField(
         child=serializers.CharField(),
         required=False,
-        help_text="The `identity` and then the `reaches` of its offer. With these, a loop is refused at once.",
+        help_text="The `identity` and then the `reaches` of its offer. A loop is then refused at once.",
     )
 
 

@@ -57,7 +57,7 @@ def bars(
 
 
 def nodes_of(member: Cluster, pool: Mapping[str, Any]) -> tuple[NodeView, ...]:
-    """Stand-ins of the size of the member's own. The last may be a part of one, with its share of the rest."""
+    """Stand-ins, as large as the member's own. The last may be a part of one, with its share of CPUs."""
     size = pool["node_gpus"]
     return tuple(
         NodeView(

@@ -1,4 +1,4 @@
-"""A member knows nothing of our tenants, so its site worker keeps their shares, as Slurm does on a cluster."""
+"""A member knows nothing of our tenants, so its site worker keeps their shares, as Slurm would."""
 
 from collections import Counter, defaultdict
 

@@ -15,7 +15,7 @@ FOR_A_COMMAND = ("command", "gpus", "nodes", "cpus", "memory", "container_image"
 
 
 def _script(spec: JobSpec) -> str:
-    """Its own header is commented out. That may name our workloads, clusters or QOS, which mean nothing there."""
+    """Its own header stays commented out, since our workloads, clusters and QOS mean nothing there."""
     options = [
         *spec.options,
         *(f"--{o}={path}" for o, path in (("output", spec.stdout), ("error", spec.stderr)) if path),

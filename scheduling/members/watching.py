@@ -57,7 +57,7 @@ def observe(attempt: Attempt, work: Json | None) -> Observation:
 
 
 def _as_job(work: Json, run: Json) -> Job:
-    """The member's ledger decides the seconds. Its clusters' job ids may clash, so the comment names the run."""
+    """The member's ledger decides the seconds. Its clusters' job ids clash, so `comment` names the run."""
     return Job(
         id=run["slurm_job_id"],
         comment=f"{work['id']}:{run['id']}",

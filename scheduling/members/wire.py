@@ -1,4 +1,4 @@
-"""What a member tells the federation that it has joined. The same classes write it there, and check it here."""
+"""What a member tells the federation that it has joined. It is checked as it is read."""
 
 from typing import Any
 

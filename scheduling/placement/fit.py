@@ -29,7 +29,7 @@ def is_of_model(pool: Pool, gpu_model: str) -> bool:
 
 
 def _policy_obstacle(need: Need, pool: Pool) -> str:
-    if pool.largest:
+    if pool.is_offered:
         if why := dict(need.barred).get(pool.place.cluster):
             return why
         if need.shape.gpus > pool.largest:

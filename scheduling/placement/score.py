@@ -29,6 +29,7 @@ class Score(NamedTuple):
 
     preempts: bool
     off_standby: bool
+    offered: bool  # another Moorage has only what our own clusters can't start as easily
     cold: bool  # another cluster has its weights, and this one doesn't
     price: float  # only for a job that wants the cheapest card
     total: float
@@ -95,6 +96,7 @@ class Scorer:
         return Score(
             spot is not None and spot.level > 0,
             need.failing_over and not pool.standby,
+            pool.is_offered,
             bool(need.warm) and pool.place.cluster not in need.warm,
             price if need.cheapest or not found.gpus else 0,
             sum(terms),

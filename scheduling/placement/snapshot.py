@@ -86,6 +86,11 @@ class Pool:
         object.__setattr__(self, "sizes", sizes_of(enumerate(self.nodes)))
         object.__setattr__(self, "memory_per_cpu", memory_per_cpu(self.nodes) if self.nodes else 1)
 
+    @property
+    def is_offered(self) -> bool:
+        """It is another Moorage's, and its nodes are stand-ins."""
+        return bool(self.largest)
+
 
 @dataclass(frozen=True, slots=True)
 class Distance:

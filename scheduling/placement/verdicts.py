@@ -124,6 +124,8 @@ def _lost_by(offer: Offer, winner: Offer) -> str:
         return f"it could start by preempting, but {place} has idle GPUs"
     if mine.off_standby > theirs.off_standby:
         return f"it could start now, but {place} is a standby cluster"
+    if mine.offered > theirs.offered:
+        return f"it could start now, but {place} is one of our own clusters"
     if mine.cold > theirs.cold:
         return f"it could start now, but {place} has its weights"
     if mine.price > theirs.price:

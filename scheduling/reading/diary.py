@@ -44,7 +44,7 @@ class Diary:
             pool
             for pool in self.fleet.pools
             if pool.place.gpu_model
-            and not (pool.place.reservation or pool.closed or pool.leaving or pool.largest)
+            and not (pool.place.reservation or pool.closed or pool.leaving or pool.is_offered)
             if not self.fleet.clusters[pool.place.cluster].missing_settings
             if regions is None or pool.region in regions
         ]

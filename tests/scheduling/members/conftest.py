@@ -1,0 +1,21 @@
+import pytest
+from django.core.cache import cache
+
+from federation.members.client import MemberClient
+from tests.support.federations import Network, more_databases
+
+
+@pytest.fixture(scope="module")
+def databases(django_db_setup):
+    with more_databases(2) as names:
+        yield names
+
+
+@pytest.fixture
+def network(databases, db, unscoped, settings, tmp_path, monkeypatch):
+    cache.clear()
+    settings.SECRETS_DIR = str(tmp_path)
+    made = Network(databases, tmp_path)
+    monkeypatch.setattr(MemberClient, "_exchange", lambda *given, **named: made.exchange(*given, **named))
+    yield made
+    made.close()
