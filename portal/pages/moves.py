@@ -77,7 +77,9 @@ def moves_context(actor: Actor, workload: Workload) -> dict[str, Any]:
         "move_method": method,
         "offers_move": offered,
         "may_move": offered and running and all(shown.move.ended_at for shown in moves),
-        "destinations": Cluster.objects.filter(Q() if regions is None else Q(region__in=regions)),
+        "destinations": Cluster.objects.filter(
+            Q() if regions is None else Q(region__in=regions), kind=Cluster.Kind.SLURM
+        ),
     }
 
 

@@ -33,6 +33,8 @@ def link_obstacle(source: Cluster, to: Cluster) -> str:
 
 def _obstacle(queue: Queue, source: Attempt, to: Cluster) -> str:
     workload, tenant = source.workload, source.workload.project.tenant_id
+    if to.is_moorage:
+        return f"{to} is another Moorage, to which nothing can move."
     if not to.takes_work:
         return f"{to} is {to.membership if to.online else 'not answering'}."
     if to != source.cluster and workload.demands.get("local_directory"):
