@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import os
 import stat
 from contextlib import suppress
@@ -48,7 +49,7 @@ def _compare(path: str, file: dict[str, Any]) -> None:
     same = stat.S_ISREG(facts.st_mode)
     if same and os.access(path, os.R_OK):
         with open(path, "rb") as found:  # opening it makes NFS look again
-            facts, build = os.fstat(found.fileno()), bytes(file["build"])
+            facts, build = os.fstat(found.fileno()), array.array("I", file["build"]).tobytes()
             same = not build or any(build in os.pread(found.fileno(), size, 0) for size in (2**12, 2**20))
     if not same or facts.st_size != file["size"]:
         raise LiveError(f"The program has {path} open, which is another file or version at the destination.")

@@ -31,7 +31,5 @@ def device_map(theirs: list[str], ours: list[str], driver: str) -> str:
     if len(theirs) != len(ours):
         raise LiveError(f"The job sees {len(theirs)} GPUs at the source, but {len(ours)} at the destination.")
     if int(driver.partition(".")[0]) < FIRST_TO_MAP:
-        raise LiveError(
-            f"Moving to other GPUs needs NVIDIA's driver {FIRST_TO_MAP}. Use handoff or checkpoint."
-        )
+        raise LiveError(f"Other GPUs need NVIDIA's driver {FIRST_TO_MAP}. Use handoff or checkpoint.")
     return ",".join(f"{old}={new}" for old, new in zip(theirs, ours))

@@ -12,6 +12,7 @@ only root can enter, and only another keeper's, made for the same user, are rest
 from __future__ import annotations
 
 import array
+import bisect
 import ctypes
 import fcntl
 import hashlib
@@ -29,11 +30,10 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Callable, Iterator, Sequence, Tuple
 
 VERSION = 1  # of what the supervisor and the keeper say to each other
 KEY = Path("/etc/moorage/live.key")
@@ -177,7 +177,9 @@ class Caller:
     """The process at the other end of the socket, as the kernel knows it."""
 
     def __init__(self, sock: socket.socket) -> None:
-        pid, self.uid, self.gid = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, 17, 12))
+        pid, self.uid, self.gid = struct.unpack(
+            "iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
         self.groups = list(array.array("I", sock.getsockopt(socket.SOL_SOCKET, 59, 1024)))  # SO_PEERGROUPS
         if not self.uid or str(self.uid) != os.environ.get("SUDO_UID"):
             raise Refused("moorage-live serves only the user who ran it through sudo, and never root.")
@@ -193,6 +195,8 @@ class Caller:
         if pid := os.fork():
             return pid
         try:
+            for number, limit in enumerate(self.limits):
+                resource.setrlimit(number, limit)
             os.setgroups(self.groups)
             os.setresgid(self.gid, self.gid, self.gid)
             os.setresuid(self.uid, self.uid, self.uid)
@@ -396,32 +400,67 @@ def rename_files(images: Path) -> None:
     rewrite(images / "files.img", messages)
 
 
-def defer_pages(images: Path) -> bool:
-    """Has the pages that were copied ahead loaded after the program resumes, and the rest, which it is
-    using, before. CRIU marks them the other way round, which is why its lazy restore gains nothing."""
-    in_parent, lazy, fewest, most, deferred = 1, 2, 2**18 // PAGE, 2**28, False
-    for memory in images.glob("mm-*.img"):
-        path, spans = memory.with_name(memory.name.replace("mm-", "pagemap-")), []
-        for area in map(decode, decode(next(entries(memory))).get(14, ())):
-            if area[6][0] & 0x42023 == 0x22:  # private and anonymous, and neither locked nor huge
-                spans.append((area[1][0], area[2][0]))
-        messages = list(entries(path))
-        changed = messages[:1]
-        for run in map(decode, messages[1:]):
-            sizes = [n for n in (2, 5) if n in run]  # CRIU 4.2 has a second, wider one
-            start, pages, flags = run[1][0], run[sizes[-1]][0], run[4][0] & ~lazy
-            end, parts = start + pages * PAGE, []
-            for low, high in spans if flags & in_parent and pages >= fewest else ():
-                low, high = max(low, start), min(high, end)
-                if high - low >= fewest * PAGE:
-                    parts.append((start, low, flags))
-                    parts += [(at, min(at + most, high), flags | lazy) for at in range(low, high, most)]
-                    start, deferred = high, True
-            for low, high, marks in [*parts, (start, end, flags)]:
-                if high > low:
-                    count = {n: [(high - low) // PAGE] for n in sizes}
-                    changed.append(encode({**run, 1: [low], 4: [marks], **count}))
-        rewrite(path, changed)
+Spans = Sequence[Tuple[int, int]]
+IN_PARENT, LAZY, PRESENT = 1, 2, 4
+
+
+def page_runs(path: Path) -> list[list[int]]:
+    """Each has a start, an end, and where its pages are."""
+    runs: list[list[int]] = []
+    for run in map(decode, list(entries(path))[1:]):
+        start, place = run[1][0], run[4][0] & ~LAZY
+        if not runs or runs[-1][1:] != [start, place]:
+            runs.append([start, start, place])
+        runs[-1][1] += run.get(5, run[2])[0] * PAGE
+    return runs
+
+
+def overlap(ones: Spans, others: Spans) -> Iterator[tuple[int, int]]:
+    """Both are in order."""
+    for start, end in ones:
+        at = max(0, bisect.bisect(others, (start, start)) - 1)
+        while at < len(others) and others[at][0] < end:
+            if others[at][1] > start:
+                yield max(start, others[at][0]), min(end, others[at][1])
+            at += 1
+
+
+def mark_lazy(path: Path, runs: list[list[int]], spans: Spans) -> None:
+    messages = [next(entries(path))]
+    for start, end, place in runs:
+        edges = [start, *(edge for span in overlap([(start, end)], spans) for edge in span), end]
+        for index, (low, high) in enumerate(zip(edges, edges[1:])):
+            for at in range(low, high, 2**28):  # CRIU counts a run's bytes in an int
+                pages = [min(2**28, high - at) // PAGE]  # 4.2 reads the second, wider field
+                messages.append(encode({1: [at], 2: pages, 4: [place | LAZY * (index % 2)], 5: pages}))
+    rewrite(path, messages)
+
+
+def defer_pages(rounds: list[Path]) -> bool:
+    """Has the pages that never changed after the first round loaded once the program has resumed.
+
+    Left to itself, CRIU defers only those of the last round, and its daemon can't follow one round to
+    another. So the pages are marked in both, and the daemon is given the first round as if it were the last.
+    """
+    first, last, deferred = rounds[0], rounds[-1], False
+    for memory in last.glob("mm-*.img"):
+        name = memory.name.replace("mm-", "pagemap-")
+        runs = [page_runs(images / name) for images in rounds]
+        spans = [(start, end) for start, end, place in runs[0] if place == PRESENT and end - start >= PIECE]
+        for later in runs[1:]:
+            spans = list(overlap(spans, [(start, end) for start, end, place in later if place == IN_PARENT]))
+        areas = map(decode, decode(next(entries(memory))).get(14, ())) if spans else ()
+        # Private and anonymous, and neither locked nor huge.
+        able = [(area[1][0], area[2][0]) for area in areas if area[6][0] & 0x42023 == 0x22]
+        spans = [(start, end) for start, end in overlap(spans, able) if end - start >= 16 * PAGE]
+        if not (first / name).exists():  # it was born later, but the daemon looks for it
+            shutil.copy(next(first.glob("pagemap-*.img")), first / name)
+        mark_lazy(first / name, runs[0], spans)
+        mark_lazy(last / name, runs[-1], spans)
+        os.link(memory, first / memory.name)
+        deferred |= bool(spans)
+    for name in ("inventory.img", "pstree.img"):
+        os.link(last / name, first / name)
     return deferred
 
 
@@ -546,8 +585,6 @@ class Keeper:
         def work() -> None:
             for fd, target in zip((os.open(os.devnull, os.O_RDONLY), *self._logs), range(3)):
                 os.dup2(fd, target)
-            for number, limit in enumerate(self._caller.limits):
-                resource.setrlimit(number, limit)
             os.setsid()
             os.chdir(directory)
             os.umask(umask)
@@ -576,8 +613,7 @@ class Keeper:
         for name in ("held", "go"):
             os.mkfifo(self._folder / name)
             self._fifos.append(os.open(self._folder / name, os.O_RDWR))
-        sock = socket.socket(fileno=fd)
-        self._link = Link(sock, read_key(), self._caller.uid, sending=bool(self._program))
+        self._link = Link(socket.socket(fileno=fd), read_key(), self._caller.uid, sending=bool(self._program))
         return {}, ("copy", "freeze", "end") if self._program else ("take",)
 
     def _dump(self, verb: str, *options: str) -> tuple[Criu, Path]:
@@ -644,8 +680,10 @@ class Keeper:
             with (images / os.path.basename(name.decode())).open("xb") as file:
                 file.writelines(iter(self._link.receive, b""))
         self._images = images
-        if lazily and defer_pages(images):
-            self._loader = Criu("lazy-pages", images, "--status-fd", str(self._fifos[0]), fds=self._fifos[:1])
+        rounds = [self._folder / str(number + 1) for number in range(self._round)]
+        if lazily and len(rounds) > 1 and defer_pages(rounds):
+            options = ["--work-dir", str(images), "--status-fd", str(self._fifos[0])]
+            self._loader = Criu("lazy-pages", rounds[0], *options, fds=self._fifos[:1])
         check_credentials(images, self._caller)
         self._files = [file for file in open_files(images, self._caller.uid) if not file["deleted"]]
         rename_files(images)
@@ -734,6 +772,11 @@ def run() -> None:
     control = socket.socket(fileno=0)
     signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)  # CRIU inherits this, and so outlasts a SIGTERM
     os.umask(0o077)
+    # The caller chose the limits that it came with, and mustn't be able to cut root's work short by them.
+    for name in ("CPU", "FSIZE", "DATA", "AS"):
+        resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (resource.RLIM_INFINITY,) * 2)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2**16, 2**16))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     hello, logs = hear(control)
     found = abilities(bool(hello.get("gpus")))
     try:
@@ -742,9 +785,6 @@ def run() -> None:
             raise Refused("The node's moorage-live is of another release. Deploy the cluster again.")
         if [stat.S_ISFIFO(os.fstat(fd).st_mode) for fd in logs] != [True, True]:
             raise Refused("moorage-live needs two pipes for the program's output.")
-        for number, limit in enumerate(caller.limits):  # sudo may have set others
-            resource.setrlimit(number, (limit[1], limit[1]) if number == resource.RLIMIT_NOFILE else limit)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, caller.limits[resource.RLIMIT_CORE][1]))
         if not found["why_not"]:
             enter_namespaces()
     except (Refused, OSError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import signal
@@ -9,10 +10,10 @@ import socket
 import stat
 import subprocess
 import threading
-from collections.abc import Sequence
+import time
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Sequence
 
 from moorage_handoff.errors import LinkError
 from moorage_live.errors import LiveError, warn
@@ -30,6 +31,11 @@ class Plain:
     def __init__(self, abilities: dict[str, Any]) -> None:
         self.abilities = abilities
         self._process: subprocess.Popen[bytes] | None = None
+        self._continued_at = -math.inf
+        signal.signal(signal.SIGCONT, self._note_continued)
+
+    def _note_continued(self, *_: object) -> None:
+        self._continued_at = time.monotonic()
 
     @property
     def status(self) -> int | None:
@@ -42,7 +48,9 @@ class Plain:
             raise LiveError(f"{argv[0]} can't be run: {error.strerror}.") from None
 
     def signal(self, number: int) -> None:
-        if self._process:
+        # Slurm ends a job with SIGCONT and SIGTERM to all of it, so the program has had that one.
+        had = number == signal.SIGTERM and time.monotonic() - self._continued_at < 5
+        if self._process and not had:
             self._process.send_signal(number)
 
     def drain(self) -> None:

@@ -107,7 +107,7 @@ class Sender(threading.Thread):
     def _explain(self, error: Exception) -> str:
         if not self._stream:
             return sentence(error)
-        if self._stream.complaint:
+        if self._stream.complaint and isinstance(error, LinkError):
             return f"The destination failed: {self._stream.complaint}"
         return plainly(self._stream.explain(error))
 
