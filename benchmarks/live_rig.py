@@ -76,8 +76,8 @@ class LiveJob(Job):
         self.processes: list[subprocess.Popen[Any]] = [guest.start(text)]
 
     def pids(self, name: str) -> list[int]:
-        """Of the job's processes with that in their command lines, oldest first."""
-        script = f"for pid in $(sort -n {self.cgroup}/cgroup.procs); do grep -qsa -- {shlex.quote(name)}"
+        """Of the job's processes that have an argument like that, oldest first."""
+        script = f"for pid in $(sort -n {self.cgroup}/cgroup.procs); do grep -qsz -- {shlex.quote(name)}"
         return [*map(int, self.guest.run(f"{script} /proc/$pid/cmdline && echo $pid; done; :").split())]
 
     def signal(self, number: int) -> None:

@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import suppress
 
-from moorage_handoff.channel import Channel, tls_context
+from moorage_handoff.channel import HANDSHAKE_SECONDS, Channel, tls_context
 from moorage_handoff.errors import HandoffError, LinkError, sentence
 from moorage_handoff.folders import Folders, Orders
 from moorage_live.errors import LiveError
@@ -119,7 +119,7 @@ class Sender(threading.Thread):
         secret, tls = bytes.fromhex(orders.secret), tls_context(orders.tls, server=False)
         for _ in range(2):
             channels.append(channel := Channel.connect(*orders.peers[0], secret, tls))
-            channel.socket.settimeout(orders.pause_seconds)
+            channel.socket.settimeout(3 * HANDSHAKE_SECONDS)
             channel.send({})
             channel.prefer_rdma()
             channel.socket.settimeout(None)
