@@ -21,9 +21,11 @@ from typing import Any
 DEVICES = "/dev/infiniband/rdma_cm"
 BUFFER_BYTES = 2**20
 LAST_WORDS_SECONDS = 1.0  # TCP's end may overtake data that is still on its way
-POLL_MILLISECONDS = 250
+POLL_NANOSECONDS = 250_000_000
 F_SETFL = 4
 BROKEN = select.POLLERR | select.POLLHUP | select.POLLNVAL
+
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class _Poll(ctypes.Structure):
@@ -58,6 +60,19 @@ def _checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def _poll(*awaited: tuple[int, int]) -> list[int]:
+    """Waits a moment. A timer ends it: once rpoll's own timeout has run out, rdma-core 44 spins for ever."""
+    timer = _checked(_libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC))
+    try:
+        _checked(_libc.timerfd_settime(timer, 0, struct.pack("4l", 0, 0, 0, POLL_NANOSECONDS), None))
+        polls = (_Poll * (len(awaited) + 1))(*awaited, (timer, select.POLLIN))
+        if _library().rpoll(polls, len(polls), -1) < 0 and ctypes.get_errno() != errno.EINTR:
+            _checked(-1)
+        return [poll.revents for poll in polls[:-1]]
+    finally:
+        os.close(timer)
 
 
 def _family(host: str) -> int:
@@ -179,17 +194,12 @@ class RdmaSocket:
         deadline = time.monotonic() + (math.inf if self._timeout is None else self._timeout)
         while True:
             handle, lifeline = self._open(), self._lifeline.fileno()
-            polls = (_Poll * 2)((handle.number, event, 0), (lifeline, select.POLLIN, 0))
-            watched = self._dead_at == math.inf and lifeline >= 0
-            if (
-                _library().rpoll(polls, 1 + watched, POLL_MILLISECONDS) < 0
-                and ctypes.get_errno() != errno.EINTR
-            ):
-                _checked(-1)
-            if polls[0].revents:
-                return int(polls[0].revents)
+            watched = [(lifeline, select.POLLIN)] if self._dead_at == math.inf and lifeline >= 0 else []
+            ready, *stirred = _poll((handle.number, event), *watched)
+            if ready:
+                return ready
             now = time.monotonic()
-            if polls[1].revents or lifeline < 0:
+            if any(stirred) or lifeline < 0:
                 self._dead_at = min(self._dead_at, now + LAST_WORDS_SECONDS)
             if now > self._dead_at:
                 raise ConnectionResetError("the other end left the RDMA connection")
