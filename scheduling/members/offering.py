@@ -182,7 +182,8 @@ def work_taken(
 ) -> Json:
     """Of the actor's own: those with these keys, and those with the prefix that go on or ended `since`."""
     own = Workload.objects.filter(project=project, user=actor.user).exclude(idempotency_key="").order_by()
-    own = own.only("idempotency_key", "state", "reason", "cause", "exit_code", "started_at", "ended_at")
+    plain = ("id", "state", "cause", "exit_code", "started_at", "ended_at")
+    own = own.only(*plain, "idempotency_key", "reason", "cancelled_by")
     wanted = [Q(idempotency_key__in=keys)]
     if prefix:
         recent = Q(ended_at=None) | Q(ended_at__gte=since) if since else Q(ended_at=None)
@@ -191,13 +192,12 @@ def work_taken(
     workloads = {workload.pk: workload for which in wanted for workload in own.filter(which)}
     attempts = Attempt.objects.filter(workload__in=workloads, ended_at=None, aside="")
     held, runs = dict(attempts.values_list("workload", "gpus_held")), _runs(list(workloads))
-    plain = ("id", "state", "cause", "exit_code", "started_at", "ended_at")
     return {
         "identity": own_identity(),
         "workloads": [
             {name: getattr(workload, name) for name in plain}
             | {"key": workload.idempotency_key, "reason": workload.reason[:1000]}
-            | {"gpus_held": held.get(pk, 0), "runs": runs[pk]}
+            | {"cancelled": bool(workload.cancelled_by), "gpus_held": held.get(pk, 0), "runs": runs[pk]}
             for pk, workload in workloads.items()
         ],
     }

@@ -91,7 +91,7 @@ def _claim(matched: Mapping[Attempt, Json]) -> None:
         note_acceptance(attempt, matched[attempt]["id"])
     stops = ChangeRequest.objects.filter(kind=ChangeRequest.Kind.STOP, state__in=ChangeRequest.OPEN)
     for attempt, work in matched.items():
-        lingers = attempt.ended_at and work["state"] not in Workload.FINISHED
+        lingers = attempt.ended_at and not (work["cancelled"] or work["state"] in Workload.FINISHED)
         if lingers and not stops.filter(subject=str(attempt.pk)).exists():
             request_stop(UNWANTED, attempt, f"Attempt {attempt.number} of {attempt.workload_id} has ended")
 

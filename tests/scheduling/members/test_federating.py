@@ -30,7 +30,7 @@ from scheduling.reading.fleet import Fleet
 from scheduling.site.metering import record_runs
 from scheduling.submission import Submission
 from tenants.errors import Refused
-from tenants.models import AuditEntry, Tenant, UsageRow
+from tenants.models import AuditEntry, ChangeRequest, Tenant, UsageRow
 from tenants.tiers import Tier
 from tests.support import rows
 from tests.support.pages import body, visitor
@@ -315,6 +315,7 @@ def test_work_fails_over_from_a_lost_member_and_is_stopped_when_it_returns(netwo
     meter(partner, theirs, 7000, ended=True)
     home.step(3)
     assert taken(partner)[0].cancelled_by
+    assert ChangeRequest.objects.filter(kind="stop").count() == 1
     (_, _, _, billed), (_, _, waiver, waived) = ledger()
     assert (waiver, billed + waived) == ("waived_gpu_seconds", 7000)
     assert 3600 <= billed < 7000
