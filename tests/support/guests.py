@@ -41,6 +41,7 @@ from tests.support.waiting import until
 
 NETWORK = "10.214.0"
 READY = "The guest is up."
+BOOT_OPTIONS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests init_on_alloc=0"
 FIRST_INIT = """#!/busybox sh
 for module in /*.ko; do /busybox insmod $module; done
 /busybox mkdir -p /disk /dev && /busybox mount -t devtmpfs dev /dev
@@ -74,6 +75,7 @@ done
 {mounts}
 mkdir -p /run/sshd /run/lock /root/.ssh; echo '{key}' >/root/.ssh/authorized_keys
 /usr/sbin/sshd -o UsePAM=no -o MaxSessions=100 -o HostKey=/etc/ssh/ssh_host_ed25519_key
+until [ -s /run/sshd.pid ]; do sleep 0.1; done  # it detaches before it listens
 echo '{ready}'
 while :; do sleep infinity || :; done
 """
@@ -198,8 +200,7 @@ def running_guests(count=2, *, memory_mb=2048, cpus=1, shared=None):
                 -device virtio-net-pci,netdev=ssh,romfile= {_link(number, ports[count:])}
                 -device virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:01:{number:02x}""".split()
             qemu += ["-drive", f"file={image / 'disk'},format=raw,if=virtio,snapshot=on", *exports]
-            qemu += ["-kernel", image / "kernel", "-initrd", folder / f"{name}.cpio", "-append"]
-            qemu += ["console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0"]
+            qemu += ["-kernel", image / "kernel", "-initrd", folder / f"{name}.cpio", "-append", BOOT_OPTIONS]
             ssh = f"""ssh -F none -p {port} -i {folder}/key -S {folder}/{name}.ssh -o BatchMode=yes
                 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR"""
             guest = Guest(name, address, [*ssh.split(), "root@127.0.0.1"], folder / f"{name}.log")
