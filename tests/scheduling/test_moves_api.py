@@ -128,7 +128,7 @@ def test_the_command_submits_moves_and_shows(command_of, acme):
     assert "already moving" in run(f"workload move {workload}", fails=True)
     Sides(workload).hand_over()
     line = " ".join(run(f"workload show {workload}").splitlines()[-1].split())
-    assert line == "1 handoff user hq campus done 256.0 MB 261.3 MB 3 0.184 s -"
+    assert line == "1 handoff user hq campus done 256.0 MB 261.3 MB 3 0.184 s - -"
 
 
 def test_the_command_waits_for_a_move_and_fails_if_it_does(command_of, acme, monkeypatch):
