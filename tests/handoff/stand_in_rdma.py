@@ -51,6 +51,5 @@ def install(fault):
         library.rsocket = one_socket_only
     elif hasattr(library, fault):
         setattr(library, fault, refuse)
-    elif fault == "loses-large":
-        channel.RDMA_SECONDS = 1
+    channel.RDMA_SECONDS = 1 if fault == "loses-large" else 60
     rdma._library, rdma.DEVICES, rdma._is_local = lambda: library, os.devnull, lambda host: False
