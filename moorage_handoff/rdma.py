@@ -67,7 +67,7 @@ def _poll(*awaited: tuple[int, int]) -> list[int]:
     timer = _checked(_libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC))
     try:
         _checked(_libc.timerfd_settime(timer, 0, struct.pack("4l", 0, 0, 0, POLL_NANOSECONDS), None))
-        polls = (_Poll * (len(awaited) + 1))(*awaited, (timer, select.POLLIN))
+        polls = (_Poll * (len(awaited) + 1))(*(_Poll(*each) for each in (*awaited, (timer, select.POLLIN))))
         if _library().rpoll(polls, len(polls), -1) < 0 and ctypes.get_errno() != errno.EINTR:
             _checked(-1)
         return [poll.revents for poll in polls[:-1]]

@@ -37,7 +37,7 @@ class TlsStream:
         while True:
             try:
                 with self._lock:
-                    return self._tls.read(size, view)  # type: ignore[arg-type,return-value]
+                    return self._tls.read(size, view)  # type: ignore[return-value]
             except ssl.SSLWantReadError:
                 if not self._fetch():
                     return 0
