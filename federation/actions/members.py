@@ -27,8 +27,8 @@ def reached_through(offer: Mapping[str, Any]) -> list[str]:
 
 def reached_from_here() -> list[str]:
     """One that closes a loop gets no work, and is left out so that the others in the loop keep theirs."""
-    offers = Cluster.objects.filter(loop="", offer__isnull=False).values_list("offer", flat=True)
-    return sorted({identity for offer in offers for identity in reached_through(offer)})
+    offers = Cluster.objects.filter(loop="").values_list("offer", flat=True)
+    return sorted({identity for offer in offers if offer for identity in reached_through(offer)})
 
 
 def loop_through(name: str, reached: Collection[str]) -> str:

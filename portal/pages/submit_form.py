@@ -145,13 +145,13 @@ class SubmitForm(Form):
         models = Node.objects.exclude(gpu_model="").order_by("gpu_model").values_list("gpu_model", flat=True)
         fleet = list(Cluster.objects.values_list("name", "region", "offer"))
         clusters = {name: region for name, region, _ in fleet}
-        offered = {pool["gpu_model"] for *_, offer in fleet if offer for pool in offer["pools"]}
+        elsewhere = {pool["gpu_model"] for *_, offer in fleet if offer for pool in offer["pools"]}
         regions = {region for region in clusters.values() if region and self._may_run_in(region)}
         choices = {
             "project": [(project.slug, project.name) for project in self.projects],
             "gpu_model": [
                 ("", gettext("Any")),
-                *((model, model.upper()) for model in sorted({*models.distinct(), *offered})),
+                *((model, model.upper()) for model in sorted({*models.distinct(), *elsewhere})),
             ],
             "cluster": [("", gettext("Any")), *((name, name) for name in clusters)],
             "region": [("", gettext("Any")), *((region, region) for region in sorted(regions))],

@@ -50,7 +50,8 @@ class Member:
         self, attempts: Collection[Attempt], *, others: bool = False, since: datetime | None = None
     ) -> dict[str, Json]:
         """By key. With `others`, also whatever else of ours goes on there, or has ended `since`."""
-        keys, found = [self.key_of(attempt) for attempt in attempts], {}
+        keys = [self.key_of(attempt) for attempt in attempts]
+        found: dict[str, Json] = {}
         more = {"prefix": self._prefix} | ({"since": since.isoformat()} if since else {}) if others else {}
         for first in range(0, max(len(keys), others), wire.MOST_KEYS):
             body = self._project | {"keys": keys[first : first + wire.MOST_KEYS]} | ({} if first else more)

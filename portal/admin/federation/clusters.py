@@ -29,6 +29,13 @@ class ClusterCard:
         return "failed over" if self.cluster.given_up_at else self.cluster.state
 
     @property
+    def counted(self) -> list[ModelUse]:
+        """Another Moorage's models share one burst ceiling, so they don't add up."""
+        if offer := self.cluster.offer:
+            return [ModelUse("", offer["gpus"], offer["gpus"] - offer["free"], 0)]
+        return self.uses
+
+    @property
     def tone(self) -> str:
         return TONES[Cluster.State(self.cluster.state)]
 

@@ -15,13 +15,13 @@ from portal.admin.federation.shares import shares_of
 def draw_federation() -> str:
     """Every tenant's work is in it, so draw it outside any scope, and for staff only."""
     now, cards = timezone.now(), cluster_cards()
-    uses = [use for card in cards if not card.cluster.given_up_at for use in card.uses]
+    uses = [use for card in cards if not card.cluster.given_up_at for use in card.counted]
     context = {
         "cards": cards,
         "online": sum(card.cluster.online for card in cards),
         "gpus": sum(use.gpus for use in uses),
         "busy": sum(use.busy for use in uses),
-        "network": network_of(cards),
+        "network": network_of([card for card in cards if not card.cluster.is_moorage]),
         "queues": queues_of(cards, now),
         "shares": shares_of(cards, now),
         "placements": recent_placements(),

@@ -106,6 +106,8 @@ def test_a_member_offers_one_contract_and_has_no_nodes_here(home, partner):
     assert (pool["gpus"], pool["free"], pool["idle"], pool["reserved"], pool["burst"]) == (10, 6, 4, 4, 6)
     page = body(visitor("localhost", home.staff.user).get(f"/admin/federation/cluster/{member().pk}/change/"))
     assert "guest/main, with 10 GPUs at once" in page
+    assert "Another Moorage" in body(visitor("localhost", home.staff.user).get("/admin/fleet/"))
+    assert "H100" in body(visitor(home.guest.host, home.guest.member.user).get("/workloads/new/"))
 
 
 def test_work_runs_there_and_is_once_in_each_ledger(home, partner, acme):
