@@ -1,6 +1,7 @@
 """Live moves between two clusters whose nodes are QEMU guests, with real Slurm and real CRIU."""
 
 import hashlib
+import re
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import groupby
@@ -23,7 +24,7 @@ from tests.support.lab import Lab
 from tests.support.moves import join_up
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.slow, needs_guests, pytest.mark.xdist_group("guests")]
+pytestmark = [pytest.mark.slow, needs_guests, pytest.mark.timeout(1800), pytest.mark.xdist_group("guests")]
 
 # It knows nothing of Moorage. Its memory is random, so that no restart could make it again.
 SCRIPT = """#!/bin/bash
@@ -45,6 +46,7 @@ raise SystemExit(7)
 PROGRAM
 echo "the shell saw $?"
 """
+KILLED = "destination's job ended|The program has ended|link"  # by whichever side Moorage hears first
 
 
 @pytest.fixture(scope="module")
@@ -131,14 +133,14 @@ def make_overdue(move):
 def held(guest, verb, *, after=False):
     """CRIU waits in place of that step, or after it, and fails when the block is left."""
     first = '/usr/sbin/criu "$@";' * after
-    wait = f"{first} read -r _ </run/hold; exit 1"
+    wait = f"{first} : >/run/held; read -r _ </run/hold; exit 1"
     shim = f'#!/bin/sh\ncase " $* " in *" {verb} "*) {wait} ;; esac\nexec /usr/sbin/criu "$@"\n'
     guest.run("mkfifo /run/hold")
     guest.write("/usr/local/sbin/criu", shim, mode=0o755)
     try:
         yield
     finally:
-        guest.run("rm /usr/local/sbin/criu; echo 1<>/run/hold; rm /run/hold")
+        guest.run("rm /usr/local/sbin/criu; echo 1<>/run/hold; rm -f /run/hold /run/held")
 
 
 def test_an_unchanged_program_moves_live_and_back_with_its_memory_and_open_files(pair, sites):
@@ -189,14 +191,14 @@ def with_the_destination_killed(job):
         job.wait(lambda: job.workload.moves.last().transport, "the two to connect")
         job.lab.run("scancel", "--signal=KILL", "--full", str(destination.slurm_job_id), on="twin")
         job.phase("undo")
-    return "destination's job ended"
+    return KILLED
 
 
 def with_a_restore_that_fails(job):
     with held(job.guests["twin"], "restore"):
         job.move()
         job.phase("pause")
-        job.wait(lambda: job.guests["twin"].run("pgrep -f '[c]riu.* restore '", check=False), "the restore")
+        job.wait(lambda: job.guests["twin"].run("ls /run/held", check=False), "the restore")
     return "CRIU's restore failed"
 
 
@@ -218,7 +220,7 @@ def with_the_program_dead_there(job):
         destination = job.phase("confirm").destination
         job.lab.run("scancel", "--signal=KILL", "--full", str(destination.slurm_job_id), on="twin")
         job.phase("failed")
-    return "destination's job ended"
+    return KILLED
 
 
 FAULTS = {
@@ -237,7 +239,7 @@ def test_a_live_move_that_fails_in_any_phase_leaves_the_program_running_at_its_s
         words = fail(job)
         move = job.phase("failed")
         assert [seen for seen, _ in move.phases[-3:]] == [phase, "undo", "failed"], move.reason
-        assert words in move.reason
+        assert re.search(words, move.reason)
         job.runs_on("lab")
         # Only a destination that had begun to work can have made steps, which the source then makes again.
         job.made_each_step_once(only_on="g1" if phase == "confirm" else "")
