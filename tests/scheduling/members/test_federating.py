@@ -227,7 +227,7 @@ def test_evicted_work_runs_again(home, partner, acme):
 
 def test_work_that_waits_there_is_taken_back_from_a_member_that_leaves(home, partner, acme):
     blocker = rows.run(acme.submit(gpus=8, gpu_model="a100"))
-    ours, theirs = sent(home, partner, acme, gpu_model="")
+    ours, _ = sent(home, partner, acme, gpu_model="")
     rows.end(blocker)
     drain_cluster(home.staff, member(), "The contract ends")
     home.step(3)
@@ -412,7 +412,7 @@ def test_work_goes_down_a_chain_of_federations(network, home, partner, acme):
     far = network.site("far", {"l40s": 1})
     partner.take_in(far)
     home.step()
-    ours, passed_on = sent(home, partner, acme, gpu_model="l40s")
+    ours, _ = sent(home, partner, acme, gpu_model="l40s")
     partner.step(3)
     (last,) = taken(far)
     assert last.submission["environment"]["MOORAGE_FROM_WORKLOAD"] == ours.pk
@@ -486,7 +486,7 @@ def test_work_never_returns_to_a_federation_that_it_came_through(home, partner, 
 
 
 def test_an_offer_and_its_work_are_only_for_whoever_may_submit(home, partner, acme):
-    ours, _ = sent(home, partner, acme)
+    sent(home, partner, acme)
     asked = {"project": "main", "prefix": own_identity()}
     with partner:
         api, guest = partner.world.api, partner.guest
