@@ -15,6 +15,7 @@ def databases(django_db_setup):
 def network(databases, db, unscoped, settings, tmp_path, monkeypatch):
     cache.clear()
     settings.SECRETS_DIR = str(tmp_path)
+    settings.LOST_SECONDS = 1800  # nothing polls the clusters that are only rows
     made = Network(databases, tmp_path)
     monkeypatch.setattr(MemberClient, "_exchange", lambda *given, **named: made.exchange(*given, **named))
     yield made
