@@ -250,7 +250,7 @@ class Link:
     for one user, one direction and one meeting."""
 
     def __init__(self, sock: socket.socket, key: bytes, uid: int, *, sending: bool) -> None:
-        self.socket, self.bytes = sock, 0
+        self.socket, self.bytes, self._buffer = sock, 0, memoryview(bytearray(PIECE))
         sock.sendall(ours := os.urandom(16))
         theirs = exactly(sock, 16)
         meeting = b"%d:%d:" % (VERSION, uid) + (ours + theirs if sending else theirs + ours)
@@ -259,12 +259,12 @@ class Link:
         self.send(b"")
         self.receive("The two nodes have different keys, or the user has different ids on them.")
 
-    def _tag(self, way: int, data: bytes) -> bytes:
+    def _tag(self, way: int, data: bytes | memoryview) -> bytes:
         self._counts[way] += 1
         salt = struct.pack("!Q", self._counts[way])
         return hashlib.blake2b(data, key=self._keys[way], salt=salt, digest_size=16).digest()
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | memoryview) -> None:
         self.socket.sendall(b"".join((struct.pack("!I", len(data)), self._tag(0, data), data)))
         self.bytes += len(data)
 
@@ -274,9 +274,9 @@ class Link:
             raise Refused(otherwise)
         return data
 
-    def send_all(self, read: Callable[[int], bytes]) -> None:
-        while data := read(PIECE):
-            self.send(data)
+    def send_all(self, read_into: Callable[[memoryview], int]) -> None:
+        while size := read_into(self._buffer):
+            self.send(self._buffer[:size])
         self.send(b"")
 
     def pump(self, sock: socket.socket) -> None:
@@ -284,7 +284,7 @@ class Link:
 
         def forward() -> None:
             try:
-                self.send_all(sock.recv)
+                self.send_all(sock.recv_into)
             except OSError:
                 with suppress(OSError):
                     self.socket.shutdown(socket.SHUT_RDWR)
@@ -491,8 +491,6 @@ class Criu:
 
 
 class Keeper:
-    VERBS = ("start", "measure", "meet", "copy", "freeze", "ship", "take", "restore", "resume", "end")
-
     def __init__(self, control: socket.socket, caller: Caller, logs: list[int]) -> None:
         self._control, self._caller, self._logs = control, caller, logs
         self._speaking = threading.Lock()
@@ -503,7 +501,8 @@ class Keeper:
         self._fifos: list[int] = []
         self._holder: Criu | None = None
         self._loader: Criu | None = None
-        self._frozen: list[int] = []
+        self._stopper: threading.Thread | None = None
+        self._thaw = threading.Event()
 
     def serve(self) -> None:
         requests: SimpleQueue[Any] = SimpleQueue()
@@ -570,6 +569,17 @@ class Keeper:
                     if os.readlink(f"/proc/{pid}/ns/{name}") != namespace:
                         raise Refused("The program has made namespaces of its own, as a container does.")
 
+    def _keep_stopped(self, pids: list[int]) -> None:
+        """CRIU holds them, whatever signals come. These stops, which a SIGCONT cancels, are for its death."""
+        number = signal.SIGSTOP
+        while True:
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            if number == signal.SIGCONT:
+                return
+            number = signal.SIGCONT if self._thaw.wait(0.2) else signal.SIGSTOP
+
     def _next_images(self) -> tuple[Path, list[str]]:
         self._round += 1
         (images := self._folder / str(self._round)).mkdir()
@@ -623,6 +633,7 @@ class Keeper:
         self._link.receive()  # its page server is there
         ours, theirs = socket.socketpair()
         with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, PIECE)
             pages = ["--page-server", "--ps-socket", str(theirs.fileno()), "--track-mem", *parent]
             tree = ["--tree", str(self._program), "--manage-cgroups=ignore", "--leave-running"]
             self._holder = criu = Criu(verb, images, *tree, *pages, *options, fds=[theirs.fileno()])
@@ -641,10 +652,9 @@ class Keeper:
         before = self._link.bytes
         criu, images = self._dump("dump", "--action-script", f"{self._folder}/hook", "--ghost-limit", "1G")
         criu.reach(self._fifos[0])
-        # CRIU holds them, whatever signals come. These stops take effect only if it is killed.
-        self._frozen = self._processes()
-        for pid in self._frozen:
-            os.kill(pid, signal.SIGSTOP)
+        self._thaw.clear()
+        self._stopper = threading.Thread(target=self._keep_stopped, args=(self._processes(),), daemon=True)
+        self._stopper.start()
         self._check_namespaces()
         return {"bytes": self._link.bytes - before, "files": open_files(images, self._caller.uid)}, (
             "ship",
@@ -658,7 +668,7 @@ class Keeper:
         for path in paths:
             self._link.send(path.name.encode())
             with path.open("rb") as file:
-                self._link.send_all(file.read)
+                self._link.send_all(file.readinto)
         self._link.send(b"")
         return {"bytes": self._link.bytes - before}, ("end",)
 
@@ -736,9 +746,9 @@ class Keeper:
         """At a source, lets the program go on. At a destination, waits until it has all of its pages."""
         if not self._program:
             os._exit(0)
-        for pid in self._frozen:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
+        self._thaw.set()
+        if self._stopper:
+            self._stopper.join()
         if self._holder:
             os.write(self._fifos[1], b"\n")
             self._holder.process.wait()
@@ -747,7 +757,7 @@ class Keeper:
             self._loader.finish()
         for fd in self._fifos:
             os.close(fd)
-        self._frozen, self._fifos, self._holder, self._loader = [], [], None, None
+        self._fifos, self._holder, self._loader = [], None, None
         shutil.rmtree(self._folder)
         return {}, ("measure", "meet")
 

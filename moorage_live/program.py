@@ -70,7 +70,7 @@ class Kept:
         self._answers: SimpleQueue[dict[str, Any]] = SimpleQueue()
         self._asking, self._speaking = threading.Lock(), threading.Lock()
         with theirs:
-            self._sudo = subprocess.Popen([*command, "run"], stdin=theirs, stdout=subprocess.DEVNULL)
+            self._sudo = subprocess.Popen([*command, "run"], stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
         tell(self._socket, {"version": VERSION, "gpus": has_gpus()}, self._output.ends)
         self.abilities: dict[str, Any] = hear(self._socket)[0]
         threading.Thread(target=self._listen, daemon=True).start()

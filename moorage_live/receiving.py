@@ -64,11 +64,11 @@ class Receiver(threading.Thread):
             self.took_over = False
             warn(f"The move failed, and this job waits to be cancelled. {why}")
             self._status.say("failed", self._orders.move, error=why)
-            self._program.kill()
-            if self._stream:
-                with suppress(HandoffError):
+            with suppress(HandoffError):
+                if self._stream:
                     self._stream.say({"error": why})
                     self._stream.hear(HANDSHAKE_SECONDS)  # until it has read that, and hangs up
+            self._program.kill()
         finally:
             if self._stream:
                 self._stream.close()

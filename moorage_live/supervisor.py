@@ -16,7 +16,7 @@ from moorage_live.receiving import Receiver
 from moorage_live.sending import CALLED_OFF, Sender
 from moorage_live.status import Status
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.25
 FENCE_SECONDS = 1.0
 MEASURE_SECONDS = 30.0
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -72,7 +72,7 @@ class Supervisor:
 
     def _first_orders(self) -> Orders:
         """Without them it can't know that it isn't a destination."""
-        for _ in range(100):
+        for _ in range(40):
             if orders := self._folders.orders():
                 self._orders = orders
                 self._check_fence()

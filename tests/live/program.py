@@ -47,7 +47,7 @@ with open(f"{folder}/counts", "w", buffering=1) as counts, tempfile.TemporaryFil
         os.write(1, f"step {step} {name}\n".encode())
         if os.path.exists(f"{folder}/finish"):
             break
-        time.sleep(0.05)
+        time.sleep(0.2)
     deleted.seek(0)
     kept = deleted.read() == block[:5000]
 seen = len(ticks)
