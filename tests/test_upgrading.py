@@ -1,5 +1,6 @@
 """Rows that an earlier release stored come through the migrations whole."""
 
+import pytest
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
@@ -7,6 +8,8 @@ from billing.rating.periods import Period
 from billing.reading.charges import charges_between
 from tenants.models import Brand, Membership, Tenant, UsageRow, User
 from tests.support.money import at
+
+pytestmark = pytest.mark.timeout(900)  # each undoes and redoes nearly every migration
 
 RELEASED = [("tenants", "0002_append_only"), ("federation", "0002_initial"), ("scheduling", "0002_initial")]
 BEFORE_INVOICES = [("tenants", "0005_self_service"), ("scheduling", "0004_self_service")]
