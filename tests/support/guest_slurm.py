@@ -1,4 +1,4 @@
-"""Two clusters whose only nodes are QEMU guests, set up for live moves. Controllers and accounting stay here."""
+"""Two clusters whose only nodes are QEMU guests, set up for live moves. Their controllers stay here."""
 
 import re
 import secrets
