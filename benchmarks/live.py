@@ -18,7 +18,7 @@ CLOCK = "python3 -uc 'import sys, time; [print(time.time()) for _ in sys.stdin]'
 PLAIN_START = """
 mkdir {work} /dev/shm/{name}; cd {work}
 unshare --pid --fork setsid bash -c '{script}' >/dev/null 2>&1 </dev/null &
-echo $! >/dev/shm/{name}/parent
+echo $! >/dev/shm/{name}/outer
 """
 PLAIN_RECEIVE = """
 mkdir /dev/shm/{name}; cd /dev/shm/{name}
@@ -30,8 +30,8 @@ os.dup2(door.accept()[0].detach(), 0); os.execlp("tar", "tar", "-x")'
 criu restore --restore-detached --manage-cgroups=ignore --pidfile $PWD/pid </dev/null >/dev/null 2>&1
 """
 PLAIN_SEND = """
-cd /dev/shm/{name}; parent=$(<parent)
-criu dump --tree $(</proc/$parent/task/$parent/children) --manage-cgroups=ignore \\
+cd /dev/shm/{name}; outer=$(<outer)
+criu dump --tree $(</proc/$outer/task/$outer/children) --manage-cgroups=ignore \\
     --page-server --address {address} --port 7001
 tar -c *.img >/dev/tcp/{address}/7002
 """
