@@ -175,7 +175,7 @@ def test_apt_gets_only_the_repositories_of_its_release(hosts):
             "amdgpu-dkms linux-headers-6.1.0 ceph-common enroot nvslurm-plugin-pyxis",
             "nvidia-open mariadb-server",
         ),
-        ("rocky9", "slurm-slurmd slurm-nss_slurm dcgm-of-ours htop rdma-core chrony", "nvidia-open enroot"),
+        ("rocky9", "slurm-slurmd slurm-nss_slurm dcgm-of-ours htop librdmacm chrony", "nvidia-open enroot"),
         ("debian13", "slurmctld slurmdbd nfs-kernel-server", "slurmd"),
         ("debian12", "slurmd munge", "chrony nfs-common"),
     ],
