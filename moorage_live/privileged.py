@@ -705,6 +705,8 @@ class Keeper:
         if gpus:
             real = shutil.which("cuda-checkpoint", path=PATH)
             self._write_script("cuda-checkpoint", CUDA.format(pairs=gpus, real=real))
+        # CRIU makes that one the program's root.
+        paths = ["/" if file["path"] == "/" else path for path, file in zip(paths, self._files)]
         fds = self._caller.open([(path, f["flags"], f["position"]) for path, f in zip(paths, self._files)])
         given = {f"{str(HOME)[1:]}/file-{file['id']}": fd for file, fd in zip(self._files, fds)}
         given.update({f"pipe:[{inode}]": fd for inode, fd in zip(self._pipes, self._logs)})
@@ -778,6 +780,11 @@ def enter_namespaces() -> None:
     os.chdir(HOME)
 
 
+def is_own_pipe(fd: int, uid: int) -> bool:
+    """CRIU opens it again as root, so a mere handle on somebody's named pipe won't do."""
+    return os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:") and os.fstat(fd).st_uid == uid
+
+
 def run() -> None:
     control = socket.socket(fileno=0)
     signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)  # CRIU inherits this, and so outlasts a SIGTERM
@@ -793,8 +800,8 @@ def run() -> None:
         caller = Caller(control)
         if hello.get("version") != VERSION:
             raise Refused("The node's moorage-live is of another release. Deploy the cluster again.")
-        if [stat.S_ISFIFO(os.fstat(fd).st_mode) for fd in logs] != [True, True]:
-            raise Refused("moorage-live needs two pipes for the program's output.")
+        if len(logs) != 2 or not all(is_own_pipe(fd, caller.uid) for fd in logs):
+            raise Refused("moorage-live needs two pipes of its caller's for the program's output.")
         if not found["why_not"]:
             enter_namespaces()
     except (Refused, OSError) as error:

@@ -247,3 +247,12 @@ def test_pages_load_late_only_where_there_is_room_for_them_twice(monkeypatch):
 )
 def test_rounds_go_on_while_they_shrink(megabytes, enough):
     assert converged([size * 2**20 for size in megabytes]) == enough
+
+
+def test_output_goes_only_to_the_callers_own_unnamed_pipes(tmp_path):
+    os.mkfifo(tmp_path / "named")
+    fds, uid = [*os.pipe(), os.open(tmp_path / "named", os.O_PATH)], os.geteuid()
+    found = [privileged.is_own_pipe(*case) for case in ((fds[1], uid), (fds[1], uid + 1), (fds[2], uid))]
+    for fd in fds:
+        os.close(fd)
+    assert found == [True, False, False]
