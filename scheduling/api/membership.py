@@ -56,7 +56,7 @@ class ClusterInput(Input):
     open_to = serializers.CharField(required=False, allow_blank=True, help_text=OPEN_TO)
 
 
-class MemberInput(Input):
+class MemberJoinInput(Input):
     name = serializers.CharField()
     open_to = serializers.CharField(required=False, allow_blank=True, help_text=OPEN_TO)
     description = serializers.CharField(required=False, allow_blank=True)
@@ -77,11 +77,11 @@ class ClustersWithMembership(Clusters):
         self.actor.require_staff()
         return self.get_object()
 
-    @extend_schema(request=MemberInput, responses={201: StaffClusterSerializer})
+    @extend_schema(request=MemberJoinInput, responses={201: StaffClusterSerializer})
     def create(self, request: Request) -> Response:
         """Staff only. Another Moorage joins. Its address and token are in its site worker's access file."""
         self.actor.require_staff()
-        member = join_member(self.actor, **self.body(MemberInput))
+        member = join_member(self.actor, **self.body(MemberJoinInput))
         return Response(StaffClusterSerializer(member).data, status=201)
 
     @extend_schema(request=ClusterInput, responses=StaffClusterSerializer)
