@@ -141,9 +141,15 @@ def read_key() -> bytes:
     return key
 
 
+def plugins_folder() -> Path | None:
+    """CRIU loads from only one, and builds of it differ on which."""
+    found = (path for folder in PLUGINS for path in Path("/").glob(f"{folder[1:]}/*_plugin.so"))
+    return next((path.parent for path in found), None)
+
+
 def check_gpu(driver: str) -> None:
     plugin = "amdgpu_plugin.so" if driver == "amdgpu" else "cuda_plugin.so"
-    if not any(any(Path("/").glob(f"{folder[1:]}/{plugin}")) for folder in PLUGINS):
+    if not ((folder := plugins_folder()) and (folder / plugin).exists()):
         raise Refused(f"The node's CRIU lacks {plugin}, which carries the GPU's state.")
     if driver == "amdgpu":
         return
@@ -471,6 +477,8 @@ class Criu:
     def __init__(self, verb: str, images: Path, *options: str, fds: Sequence[int] = ()) -> None:
         self._log = images / f"{verb}.log"
         command = ["criu", verb, "--no-default-config", "-D", str(images), "-v1", *options]
+        if plugins := plugins_folder():
+            command += ["--libdir", str(plugins)]
         with self._log.open("w") as log:
             streams: Any = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "pass_fds": fds}
             path = f"{images.parent}:{PATH}"

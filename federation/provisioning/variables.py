@@ -88,6 +88,7 @@ def groups(
             "key": live.KEY,
             "key_source": str(folder.parent / keys.LIVE_KEY),
             "rule": live.SUDO_RULE,
+            "gpu_parts": live.gpu_parts(folder),
         },
         "cgroups": inventory.cgroups,
         "kubernetes": inventory.kubernetes,

@@ -107,6 +107,16 @@ def test_the_probe_says_what_a_node_lacks(monkeypatch, answers, why_not):
     assert len(found["key"]) == 16
 
 
+def test_criu_is_told_where_the_probe_found_its_plugin(tmp_path, monkeypatch):
+    (tmp_path / "amdgpu_plugin.so").touch()
+    monkeypatch.setattr(privileged, "PLUGINS", (str(tmp_path / "none"), str(tmp_path)))
+    privileged.check_gpu("amdgpu")
+    started = []
+    monkeypatch.setattr(privileged.subprocess, "Popen", lambda command, **_: started.append(command))
+    privileged.Criu("dump", tmp_path)
+    assert started[0][-2:] == ["--libdir", str(tmp_path)]
+
+
 def core(folder, changes):
     held = {**{n: [1500] for n in range(1, 9)}, **{n: [0, 0] for n in (9, 10, 11)}, 13: [0], 14: [100]}
     image(folder / "core-301.img", {1: [1], 5: [encode({10: [encode(held | changes)]})]})

@@ -109,6 +109,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def hosts(folder):
     (folder / "ceph").mkdir()
+    (folder / "live").mkdir()
+    for name in ("cuda-checkpoint", "cuda_plugin.so", "amdgpu_plugin.so"):
+        (folder / "live" / name).touch()
     refused = {name: system for name, (system, _) in REFUSED.items()}
     small = Choices(fabric_mtu=9000, packages={"dcgm": ["dcgm-of-ours"], "extra": ["htop"]})
     return record(folder, [(LARGE, SITE, SYSTEMS), (SMALL, small, SYSTEMS), (WRONG, Choices(), refused)])
@@ -292,6 +295,16 @@ def test_live_moves_get_a_helper_a_rule_and_a_key_that_only_root_reads(hosts, fo
     visudo = shutil.which("visudo", path=f"{os.defpath}:/usr/sbin")
     assert subprocess.run([visudo, "-cf", "-"], input=rule, text=True, capture_output=True).returncode == 0
     assert not [path for path in hosts["rocky9"].files if "live" in path]
+
+
+def test_a_node_gets_the_sites_parts_for_moving_its_own_vendors_gpus(hosts, folder):
+    def parts(name):
+        sources = ((Path(copy.get("src", "")), copy["dest"]) for copy in hosts[name].of("copy"))
+        return [place + source.name for source, place in sources if source.parent == folder / "live"]
+
+    assert parts("ubuntu22") == ["/usr/local/bin/cuda-checkpoint", "/usr/lib/criu/cuda_plugin.so"]
+    assert parts("ubuntu24") == ["/usr/lib/criu/amdgpu_plugin.so"]
+    assert parts("rocky9") == []
 
 
 def test_clusters_share_one_key_for_live_moves_which_no_run_replaces(tmp_path):

@@ -18,6 +18,17 @@
         group: root
         mode: "0600"
 
+    - name: Install what carries the state of its GPUs
+      ansible.builtin.copy:
+        dest: "{{ item.folder }}/"
+        src: "{{ item.source }}"
+        owner: root
+        group: root
+        mode: "0755"
+        directory_mode: "0755"
+      loop: "{{ cluster.live_files.gpu_parts }}"
+      when: item.vendor == host.gpu_vendor
+
     - name: Let jobs call it
       ansible.builtin.copy:
         dest: /etc/sudoers.d/moorage-live
