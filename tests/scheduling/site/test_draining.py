@@ -3,6 +3,7 @@
 from federation.actions.holds import hold_node, mend_holds, release_node
 from federation.actions.lifecycle import enlist_nodes
 from federation.models import Machine
+from tests.support.waiting import until
 
 NODE = "lab-h100-2"
 
@@ -14,6 +15,8 @@ def test_moorage_keeps_its_own_drain_and_never_touches_a_persons(lab):
 
     def person(*settings):
         lab.run("scontrol", "update", f"NodeName={NODE}", *settings)
+        # A node that was just resumed has a star, for "not responding", until Slurm has asked it.
+        until(lambda: "*" not in lab.run("sinfo", "--all", "-h", "-n", NODE, "-o", "%t"), "it to respond")
 
     lab.agree()
     enlist_nodes()
