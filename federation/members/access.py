@@ -1,8 +1,10 @@
 import ipaddress
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
+
+from federation.slurm.access import read_access
 
 
 def _is_loopback(host: str) -> bool:
@@ -33,21 +35,7 @@ class MemberAccess:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        try:
-            values = json.loads(text)
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        if not isinstance(values, dict):
-            raise ValueError("it must hold one JSON object")
-        known = [each.name for each in fields(cls)]
-        for name, value in values.items():
-            if name not in known:
-                raise ValueError(f"unknown key {name!r}; another Moorage's keys are {', '.join(known)}")
-            if not isinstance(value, str):
-                raise ValueError(f"{name} has the wrong type")
-        if missing := [name for name in ("url", "token") if name not in values]:
-            raise ValueError(f"it lacks {' and '.join(missing)}")
-        return cls(**values)
+        return read_access(cls, text, whose="another Moorage's")
 
 
 def is_a_members(text: str) -> bool:

@@ -1,7 +1,12 @@
 import json
 import re
 from dataclasses import MISSING, dataclass, fields
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+T = TypeVar("T", bound="DataclassInstance")
 
 ADDRESS = re.compile(r"\w[\w.-]*|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", re.ASCII)
 HOST_KEY = re.compile(r"(ssh|ecdsa)-[\w-]+ [A-Za-z0-9+/]+=*( [^\n]*)?\n?")
@@ -51,20 +56,23 @@ class Access:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        try:
-            values = json.loads(text)
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        if not isinstance(values, dict):
-            raise ValueError("it must hold one JSON object")
-        known = {field.name: field for field in fields(cls)}
-        for name, value in values.items():
-            if name not in known:
-                raise ValueError(f"unknown key {name!r}; the keys are {', '.join(known)}")
-            if type(value) is not known[name].type:
-                raise ValueError(f"{name} has the wrong type")
-        if missing := [
-            name for name, field in known.items() if field.default is MISSING and name not in values
-        ]:
-            raise ValueError(f"it lacks {' and '.join(missing)}")
-        return cls(**values)
+        return read_access(cls, text)
+
+
+def read_access(record: type[T], text: str, whose: str = "the") -> T:
+    """Any kind of access file, as the dataclass that lists its keys. Raises ValueError."""
+    try:
+        values = json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(values, dict):
+        raise ValueError("it must hold one JSON object")
+    known = {field.name: field for field in fields(record)}
+    for name, value in values.items():
+        if name not in known:
+            raise ValueError(f"unknown key {name!r}; {whose} keys are {', '.join(known)}")
+        if type(value) is not known[name].type:
+            raise ValueError(f"{name} has the wrong type")
+    if missing := [name for name, field in known.items() if field.default is MISSING and name not in values]:
+        raise ValueError(f"it lacks {' and '.join(missing)}")
+    return record(**values)
