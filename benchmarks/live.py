@@ -1,7 +1,7 @@
 """A live move's pause, beside a plain stop-and-copy in the same emulated guests: python -m benchmarks.live"""
 
 import argparse
-import itertools
+import json
 import statistics
 import time
 from collections.abc import Callable
@@ -56,14 +56,18 @@ def rows(work: Path) -> list[list[str]]:
 
 
 def stalls(work: Path, guests: list[Guest]) -> Figures:
-    """By the program's own record: how much longer than usual it took from one step to the next."""
+    """By the program's own record. One of its threads reads the clock every 10 ms."""
     until(lambda: rows(work)[-1][1] == guests[1].name, seconds=PATIENCE)
+    (work / "report").touch()
+    report = work / "stalls.json"
+    until(lambda: report.exists() and report.read_text().endswith("\n"))
     offsets = {guest.name: clock_offset(guest) for guest in guests}
-    times = [(node, float(clock) - offsets[node]) for _, node, clock, _ in rows(work)]
-    gaps = [(one[0] != other[0], other[1] - one[1]) for one, other in itertools.pairwise(times)]
-    usual = statistics.median(gap for _, gap in gaps)
-    pause, other = (max(gap for moved, gap in gaps if moved == across) - usual for across in (True, False))
-    return {"pause": pause, "longest other stall": other}
+    gaps = [
+        (here != there, (went_on - offsets[there]) - (stopped - offsets[here]))
+        for here, stopped, there, went_on in json.loads(report.read_text())
+    ]
+    (pause,) = (gap for moved, gap in gaps if moved)
+    return {"pause": pause, "longest other stall": max((gap for moved, gap in gaps if not moved), default=0)}
 
 
 def plain(home: Path, guests: list[Guest], name: str, megabytes: int) -> Figures:
@@ -90,7 +94,9 @@ def live(home: Path, guests: list[Guest], name: str, megabytes: int, *, lazily: 
         source.order("send", **agreed, peers=destination.says("ready")["peers"])
         started = time.monotonic()
         until(lambda: destination.status["word"] != "ready", seconds=PATIENCE)
-        whole, loading = time.monotonic() - started, destination.says("confirmed")["loading_seconds"]
+        whole, there = time.monotonic() - started, destination.says("confirmed", "failed")
+        if there["error"]:
+            raise RuntimeError(f"The move failed: {there['error']} {source.says('stayed')['error']}")
         status, figures = source.says("handed_over"), stalls(source.work, guests)
         source.kill()
         (source.work / "finish").touch()
@@ -100,7 +106,7 @@ def live(home: Path, guests: list[Guest], name: str, megabytes: int, *, lazily: 
         source.kill()
         destination.kill()
     more = {"rounds": status["rounds"], "MB in the pause": status["pause_bytes"] / 2**20}
-    return figures | {"pages in after": loading, "order to resume": whole, **more}
+    return figures | {"pages in after": there["loading_seconds"], "order to resume": whole, **more}
 
 
 WAYS: dict[str, Callable[[Path, list[Guest], str, int], Figures]] = {

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.handoff_rig import CHECKOUT, Job, terms, until
+from moorage_live.packing import packed_keeper
 
 Guest = Any  # of tests.support.guests, which has no annotations
 SHARED = Path("/shared")
@@ -26,10 +27,12 @@ exec setpriv --reuid={user} --regid={user} --init-groups --reset-env env {enviro
 def install(guest: Guest) -> None:
     for package in ("moorage_live", "moorage_handoff"):
         guest.put(CHECKOUT / package, f"/opt/lib/{package}")
-    guest.put(CHECKOUT / "tests/live/program.py", "/opt/program.py")
+    for program in ("program.py", "restless.py"):
+        guest.put(CHECKOUT / "tests/live" / program, f"/opt/{program}")
     guest.write("/etc/moorage/live.key", "the key of these guests alone, for tests", mode=0o600)
     guest.write("/etc/sudoers.d/moorage-live", RULE, mode=0o440)
-    guest.run(f"install /opt/lib/moorage_live/privileged.py {HELPER}; python3 -m compileall -q /opt/lib")
+    guest.write(HELPER, packed_keeper(), mode=0o755)
+    guest.run("python3 -m compileall -q /opt/lib")
 
 
 @contextmanager

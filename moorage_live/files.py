@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import array
+import fcntl
 import os
+import re
 import stat
 from contextlib import suppress
 from typing import Any
@@ -19,7 +21,7 @@ def own_folders() -> dict[str, str]:
 
 def flush(files: list[dict[str, Any]]) -> None:
     """A network file system may hold writes back until the file is closed."""
-    for path in {file["path"] for file in files if file["flags"] & os.O_ACCMODE and not file["deleted"]}:
+    for path in {file["path"] for file in files if file["flags"] & os.O_ACCMODE}:
         if os.path.isfile(path):
             with suppress(PermissionError), open(path, "rb") as file:
                 os.fsync(file.fileno())
@@ -40,6 +42,22 @@ def locate(file: dict[str, Any], theirs: dict[str, str]) -> str:
     except OSError as error:
         raise LiveError(f"The program has {path} open, but at the destination: {error.strerror}.") from None
     return path
+
+
+def reopen(root: int, path: str, file: dict[str, Any]) -> int:
+    """Below the keeper's root, because the next dump can't trace a mount of another namespace."""
+    flags = file["flags"] & ~(os.O_CREAT | os.O_TRUNC | os.O_TMPFILE | os.O_NOFOLLOW)
+    if re.match(r"/proc/\d", path):
+        raise LiveError(f"The program has {path} open, which describes a process and can't be moved.")
+    try:
+        fd = os.open(f".{os.path.realpath(path)}", flags | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=root)
+        if not flags & os.O_PATH:
+            fcntl.fcntl(fd, fcntl.F_SETFL, flags)
+            if 0 < file["position"] < 2**63:
+                os.lseek(fd, file["position"], os.SEEK_SET)
+    except OSError as error:
+        raise LiveError(f"{path} can't be opened at the destination: {error.strerror}.") from None
+    return fd
 
 
 def _compare(path: str, file: dict[str, Any]) -> None:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 import threading
 import time
-from contextlib import suppress
-from queue import Empty
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from moorage_handoff.addresses import listening_address
 from moorage_handoff.channel import HANDSHAKE_SECONDS, Door, tls_context
 from moorage_handoff.errors import HandoffError, LinkError, sentence
 from moorage_handoff.folders import Folders, Orders
+from moorage_live.abilities import check_fit, check_room, introduction, loads_lazily
 from moorage_live.errors import LiveError, warn
-from moorage_live.files import locate
+from moorage_live.files import locate, reopen
 from moorage_live.gpus import device_map, own_gpus
+from moorage_live.keeper.wire import MOST_FDS
 from moorage_live.program import Kept
 from moorage_live.status import Status
 from moorage_live.stream import Stream
@@ -24,27 +25,24 @@ from moorage_live.stream import Stream
 PROVING_SECONDS = 2.0
 
 
-def check_fit(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
-    if theirs["machine"] != ours["machine"]:
-        difference = f"The destination is {ours['machine']}, and the source {theirs['machine']}."
-    elif lacking := sorted(set(theirs["cpu_flags"]) - set(ours["cpu_flags"])):
-        difference = f"The destination's processor lacks {', '.join(lacking[:5])}."
-    elif (theirs["gpu"], theirs["gpu_driver"]) != (ours["gpu"], ours["gpu_driver"]):
-        difference = "The destination has another GPU chip or driver."
-    else:
-        return
-    raise LiveError(f"{difference} Use handoff or checkpoint.")
+class Pages:
+    """Writes them into the keeper's files. They come one process after another, so one file is open."""
 
+    def __init__(self, program: Kept) -> None:
+        self._program, self._block, self._fd = program, 0, -1
 
-def loads_lazily(size: int, *, gpu: bool) -> bool:
-    """That needs room for the pages twice over. A GPU's driver pins pages, so it needs them at once."""
+    def write(self, block: int, address: int, data: memoryview) -> None:
+        if block != self._block:
+            self.close()
+            self._block, (self._fd,) = block, self._program.ask("pages", number=block)["fds"]
+        while data:
+            written = os.pwrite(self._fd, data, address)
+            address, data = address + written, data[written:]
 
-    def number(name: str) -> int:
-        return int(value) if (value := os.environ.get(name, "")).isdecimal() else 0
-
-    megabytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
-    has_room = not megabytes or megabytes * 2**20 > 2.2 * size
-    return has_room and not gpu and os.environ.get("MOORAGE_LIVE_LAZY") != "0"
+    def close(self) -> None:
+        if self._block:
+            self._block = 0
+            os.close(self._fd)
 
 
 class Receiver(threading.Thread):
@@ -56,50 +54,73 @@ class Receiver(threading.Thread):
 
     def run(self) -> None:
         try:
-            self._take_over(self._listen())
+            self._stream = self._listen()
+            self._restore(self._stream)
+            self._take_over(self._stream)
         except Exception as error:
             if self.took_over and self._program.status is not None:
                 return
-            why = self._stream.explain(error) if self._stream else sentence(error)
+            why = sentence(error)
             self.took_over = False
             warn(f"The move failed, and this job waits to be cancelled. {why}")
             self._status.say("failed", self._orders.move, error=why)
+            self._program.kill()
             with suppress(HandoffError):
                 if self._stream:
                     self._stream.say({"error": why})
-                    self._stream.hear(HANDSHAKE_SECONDS)  # until it has read that, and hangs up
-            self._program.kill()
+                    while True:  # until it has read that, and hangs up
+                        self._stream.hear(seconds=HANDSHAKE_SECONDS)
         finally:
             if self._stream:
                 self._stream.close()
 
     def _listen(self) -> Stream:
-        orders, channels = self._orders, []
+        orders = self._orders
         host = listening_address(orders.fabric)
         door = Door(host, bytes.fromhex(orders.secret), tls_context(orders.tls, server=True))
         try:
             self._status.say("ready", orders.move, peers=[(host, door.port)])
-            for seconds in (None, HANDSHAKE_SECONDS):
-                channels.append(door.next(seconds)[0])
-                channels[-1].prefer_rdma()
-        except Empty:
-            raise LinkError("The link broke while the source was connecting.") from None
+            channel = door.next()[0]
         finally:
             door.close()
-        self._stream = Stream(outward=channels[1], inward=channels[0])
-        return self._stream
+        channel.prefer_rdma()
+        return Stream(channel)
+
+    def _restore(self, stream: Stream) -> None:
+        program, own, source = self._program, self._program.abilities, stream.hear()
+        check_fit(source["abilities"], introduction(own))
+        check_room(source["bytes"], source["bytes_on_gpus"])
+        gpus = device_map(source["gpus"], own_gpus(), own["gpu_driver"])
+        stream.say({"lazily": loads_lazily(source["bytes"], gpu=bool(own["gpu"]))})
+        pages = Pages(program)
+        try:
+            while not stream.hear(pages.write).get("frozen"):
+                stream.say({})
+        finally:
+            pages.close()
+        with program.streaming("take") as keeper:
+            stream.hear(lambda _, __, data: keeper.socket.sendall(data))
+        frozen = stream.hear()
+        self._give(frozen["files"], source["folders"])
+        program.ask("give", *program.logs, names=source["logs"])
+        program.ask("restore", layouts=frozen["layouts"], gpus=gpus)
+
+    def _give(self, files: list[dict[str, Any]], folders: dict[str, str]) -> None:
+        for at in range(0, len(files), MOST_FDS):
+            with ExitStack() as opened:
+                some, fds = files[at : at + MOST_FDS], []
+                for file in some:
+                    fds.append(reopen(self._program.root, locate(file, folders), file))
+                    opened.callback(os.close, fds[-1])
+                self._program.ask("give", *fds, names=[file["name"] for file in some])
 
     def _take_over(self, stream: Stream) -> None:
-        program, move, own = self._program, self._orders.move, self._program.abilities
-        source = stream.hear()
-        check_fit(source["abilities"], own)
-        gpus = device_map(source["gpus"], own_gpus(), own["gpu_driver"])
+        program, move = self._program, self._orders.move
         stream.say({})
-        program.ask("meet", stream.keepers_end.fileno())
-        files = program.ask("take", lazily=loads_lazily(source["bytes"], gpu=bool(own["gpu"])))["files"]
-        program.ask("restore", paths=[locate(file, source["folders"]) for file in files], gpus=gpus)
-        stream.say({})
-        if not stream.hear(2 * self._orders.pause_seconds).get("commit") or self._folders.superseded():
+        if (
+            not stream.hear(seconds=2 * self._orders.pause_seconds).get("commit")
+            or self._folders.superseded()
+        ):
             raise LiveError("The move was called off.")
         self._status.say("running", move, surely=True, transport=stream.transport)
         self.took_over = True

@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 import threading
 import time
-from contextlib import suppress
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
+from typing import Any
 
 from moorage_handoff.channel import HANDSHAKE_SECONDS, Channel, tls_context
 from moorage_handoff.errors import HandoffError, LinkError, sentence
 from moorage_handoff.folders import Folders, Orders
+from moorage_live.abilities import check_room, introduction
 from moorage_live.errors import LiveError
 from moorage_live.files import flush, own_folders
-from moorage_live.gpus import own_gpus
+from moorage_live.gpus import bytes_on_gpus, own_gpus
+from moorage_live.page_server import PageServer
+from moorage_live.processes import cannot_move
 from moorage_live.program import Kept
 from moorage_live.status import Status
-from moorage_live.stream import Stream
+from moorage_live.stream import PIECE, Stream
 
 MOST_ROUNDS = 8
 SHRINKS = 0.8  # a round helps if it sends less than this much of the last
@@ -23,11 +28,11 @@ FEW_BYTES = 2**20
 CALLED_OFF = "The move was called off."
 # CRIU's own words point to options that it isn't given, because they would be unsafe here.
 PLAINLY = {
-    "tcp-established": "The program has a TCP connection open",
-    "file-locks": "The program holds a lock on a file",
-    "ext-unix-sk": "The program is connected to a socket outside its job",
-    "half of stream unix": "The program is connected to a socket outside its job",
-    "link-remap": "The program has a file open whose name was removed",
+    "tcp-established": "has a TCP connection open",
+    "file-locks": "holds a lock on a file",
+    "ext-unix-sk": "is connected to a socket outside its job",
+    "half of stream unix": "is connected to a socket outside its job",
+    "link-remap": "has a file open whose name was removed",
 }
 
 
@@ -45,7 +50,7 @@ def converged(rounds: list[int]) -> bool:
 
 def plainly(why: str) -> str:
     found = next((text for words, text in PLAINLY.items() if words in why), None)
-    return f"{found}, which can't be moved. Use handoff or checkpoint." if found else why
+    return cannot_move(found) if found else why
 
 
 class Sender(threading.Thread):
@@ -59,6 +64,7 @@ class Sender(threading.Thread):
         self._released = threading.Event()
         self._committed = False
         self._noted_at = 0.0
+        self._until_thawed = ExitStack()
 
     def watch(self, orders: Orders) -> None:
         """Called all the while, from the supervisor's thread."""
@@ -88,65 +94,100 @@ class Sender(threading.Thread):
         return True
 
     def run(self) -> None:
-        try:
-            stream = self._connect()
-            self._copy_ahead(stream)
-            self._pause(stream)
-        except Exception as error:
-            why = self._why or self._explain(error)
-        else:
-            self._commit(stream)
-            why = "The destination did not take over."
-        self._committed = False
-        if self._stream:
-            self._stream.close()
-        with suppress(HandoffError):  # it may have ended, or never have been touched
+        with self._until_thawed:
+            try:
+                stream = self._connect()
+                lazily, pages = self._introduce(stream), PageServer(stream, self._program.abilities["criu"])
+                self._copy_ahead(stream, pages)
+                self._pause(stream, pages, lazily)
+            except Exception as error:
+                why = self._why or plainly(sentence(error))
+            else:
+                self._commit(stream)
+                why = "The destination did not take over."
+            self._committed = False
+            if self._stream:
+                self._stream.close()
+        with suppress(HandoffError):  # it may have ended
             self._program.ask("end")
         self._status.say("stayed", self._orders.move, error=why)
 
-    def _explain(self, error: Exception) -> str:
-        if not self._stream:
-            return sentence(error)
-        if self._stream.complaint and isinstance(error, LinkError):
-            return f"The destination failed: {self._stream.complaint}"
-        return plainly(self._stream.explain(error))
-
     def _connect(self) -> Stream:
-        orders, channels = self._orders, []
+        orders = self._orders
         self._status.say("copying", orders.move, rounds=0, sent_bytes=0)
         if not orders.peers:
             raise LiveError("The destination gave no address.")
         secret, tls = bytes.fromhex(orders.secret), tls_context(orders.tls, server=False)
-        for _ in range(2):
-            channels.append(channel := Channel.connect(*orders.peers[0], secret, tls))
-            channel.socket.settimeout(3 * HANDSHAKE_SECONDS)
-            channel.send({})
-            channel.prefer_rdma()
-            channel.socket.settimeout(None)
-        self._stream = stream = Stream(*channels)
+        channel = Channel.connect(*orders.peers[0], secret, tls)
+        channel.socket.settimeout(3 * HANDSHAKE_SECONDS)
+        channel.send({})
+        channel.prefer_rdma()
+        channel.socket.settimeout(None)
+        self._stream = Stream(channel)
         if self._why:
             raise LiveError(self._why)
-        size = self._program.ask("measure")["bytes"]
-        self._status.note(transport=stream.transport, state_bytes=size)
-        own = {"abilities": self._program.abilities, "folders": own_folders(), "gpus": own_gpus()}
-        stream.say({**own, "bytes": size})
-        stream.hear()
-        self._program.ask("meet", stream.keepers_end.fileno())
-        return stream
+        return self._stream
 
-    def _copy_ahead(self, stream: Stream) -> None:
+    def _introduce(self, stream: Stream) -> bool:
+        """Returns whether the destination loads pages after the resume."""
+        program = self._program
+        size, on_gpus = program.processes.size(), bytes_on_gpus()
+        self._status.note(transport=stream.transport, state_bytes=size)
+        check_room(size, on_gpus)
+        program.processes.check_holdings()
+        logs = [f"pipe:[{os.fstat(fd).st_ino}]" for fd in program.logs]
+        own = {"abilities": introduction(program.abilities), "folders": own_folders(), "gpus": own_gpus()}
+        stream.say({**own, "logs": logs, "bytes": size, "bytes_on_gpus": on_gpus})
+        return stream.hear()["lazily"]
+
+    def _copy_ahead(self, stream: Stream, pages: PageServer) -> None:
         rounds: list[int] = []
         while not converged(rounds):
-            rounds.append(self._program.ask("copy")["bytes"])
+            before = stream.sent
+            with self._program.streaming("copy") as keeper:
+                pages.serve_round(keeper.socket, keeper.incoming)
+            stream.say({})
+            stream.hear()  # so nothing of it is still on its way in the pause
+            rounds.append(stream.sent - before)
             self._status.say("copying", self._orders.move, rounds=len(rounds), sent_bytes=stream.sent)
 
-    def _pause(self, stream: Stream) -> None:
-        move, before = self._orders.move, stream.sent
+    def _freeze(self, stream: Stream, pages: PageServer) -> list[dict[str, Any]]:
+        """Sends the last pages, then the images. Returns the program's open files."""
+        with self._program.streaming("freeze") as keeper:
+            pages.serve_round(keeper.socket, keeper.incoming)
+            stream.say({"frozen": True})
+            while data := keeper.incoming.read(PIECE):
+                stream.send(0, 0, memoryview(data))
+        stream.say({})
+        self._until_thawed.enter_context(self._program.processes.kept_stopped())
+        return keeper.answer["files"]
+
+    def _flush(self, files: list[dict[str, Any]]) -> None:
+        """In a thread, so that a file system that hangs can't keep the program frozen."""
+
+        def work() -> None:
+            try:
+                flush(files)
+                done.set_result(None)
+            except OSError as error:
+                done.set_exception(error)
+
+        done: Future[None] = Future()
+        threading.Thread(target=work, daemon=True).start()
+        while not wait([done], 0.1).done:
+            if self._why:
+                raise LiveError(self._why)
+        done.result()
+
+    def _pause(self, stream: Stream, pages: PageServer, lazily: bool) -> None:
+        move, before, program = self._orders.move, stream.sent, self._program
         self._status.say("pausing", move)
         self._paused_at = time.monotonic()
-        flush(self._program.ask("freeze")["files"])
-        self._program.ask("ship")
-        self._program.drain()
+        files = self._freeze(stream, pages)
+        self._flush(files)
+        layouts = pages.layouts(program.processes.loadable_late if lazily else lambda _: [])
+        stream.say({"files": files, "layouts": layouts})
+        program.drain()
         stream.hear()  # it stands ready there
         with self._deciding:
             orders = self._folders.orders() or self._orders

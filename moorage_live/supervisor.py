@@ -10,7 +10,7 @@ from contextlib import suppress
 from moorage_handoff.errors import SUPERSEDED, HandoffError
 from moorage_handoff.folders import Folders, Orders
 from moorage_live.errors import LiveError, warn
-from moorage_live.privileged import PASSED_ON
+from moorage_live.keeper.wire import PASSED_ON
 from moorage_live.program import GONE, Kept, Plain, find_program
 from moorage_live.receiving import Receiver
 from moorage_live.sending import CALLED_OFF, Sender
@@ -146,8 +146,8 @@ class Supervisor:
             self._status.say("working", None)
         elif isinstance(program, Kept) and time.monotonic() - self._measured_at > MEASURE_SECONDS:
             self._measured_at = time.monotonic()
-            with suppress(HandoffError):  # coarsely, since each change is a write to the database
-                self._status.note(state_bytes=int(float(f"{program.ask('measure')['bytes']:.2g}")))
+            with suppress(OSError):  # coarsely, since each change is a write to the database
+                self._status.note(state_bytes=int(float(f"{program.processes.size():.2g}")))
 
 
 def main(argv: list[str]) -> int:

@@ -185,10 +185,11 @@ def _live_moves(setup: Setup) -> Iterator[Gap]:
         return
     why = (
         f"{setup.host} has no helper, so the nodes may have none. Each needs CRIU, Python 3.8 or later, "
-        "privileged.py from moorage_live/ in this release, and the live.key that the other clusters have."
+        "the live.key that the other clusters have, and the file that "
+        "`python -m moorage_live.packing moorage-live` writes where Moorage is installed."
     )
     lines = (
-        f"install -D -m 755 privileged.py {live.HELPER}",
+        f"install -D -m 755 moorage-live {live.HELPER}",
         f"install -D -m 600 live.key {live.KEY}",
         *(f"echo {quote(line)} >> /etc/sudoers.d/moorage-live" for line in live.SUDO_RULE.splitlines()),
     )

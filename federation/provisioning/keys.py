@@ -12,9 +12,10 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from federation.provisioning import live
+from moorage_live.packing import packed_keeper
 
 MUNGE_KEY, PASSWORD, SSH_KEY, NODES_KEY = "munge.key", "database-password", "id_ed25519", "nodes_ed25519"
-KNOWN_HOSTS, LIVE_KEY = "known_hosts", "live.key"
+KNOWN_HOSTS, LIVE_KEY, LIVE_HELPER = "known_hosts", "live.key", "moorage-live"
 KINDS = ("ssh-ed25519", "ecdsa-sha2-nistp256", "ssh-rsa")
 
 
@@ -57,6 +58,11 @@ def make_live_key(folder: Path) -> None:
         draft.write(live.new_key())
         draft.flush()
         os.link(draft.name, folder.parent / LIVE_KEY)
+
+
+def prepare_live_moves(folder: Path) -> None:
+    make_live_key(folder)
+    write(folder / LIVE_HELPER, packed_keeper())
 
 
 def public_key(path: Path) -> str:

@@ -4,7 +4,6 @@ import secrets
 from pathlib import Path
 
 HELPER, KEY = "/usr/local/sbin/moorage-live", "/etc/moorage/live.key"
-HELPER_SOURCE = Path(__file__).parents[2] / "moorage_live/privileged.py"
 # By vendor, with their places. Few distributions package these, so the site may supply them.
 GPU_PARTS = {
     "nvidia": {"cuda-checkpoint": "/usr/local/bin", "cuda_plugin.so": "/usr/lib/criu"},

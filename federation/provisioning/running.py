@@ -63,7 +63,7 @@ def run(
             )
         keys.make_secrets(folder)
         if inventory.live:
-            keys.make_live_key(folder)
+            keys.prepare_live_moves(folder)
         addresses = _resolve(inventory.hosts)
         pins = _pin(inventory.hosts, folder, trust_new_keys)
         pins |= {host.name: _bare(host.host_key) for host in removed if host.host_key}

@@ -84,7 +84,7 @@ def groups(
         "live": inventory.live,
         "live_files": {
             "helper": live.HELPER,
-            "helper_source": str(live.HELPER_SOURCE),
+            "helper_source": str(folder / keys.LIVE_HELPER),
             "key": live.KEY,
             "key_source": str(folder.parent / keys.LIVE_KEY),
             "rule": live.SUDO_RULE,

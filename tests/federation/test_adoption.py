@@ -64,7 +64,7 @@ def test_live_moves_are_a_wish_where_the_helper_is_not_seen():
     (gap,) = [gap for gap in gaps(live_helper=False) if gap.feature == "Live moves"]
     assert (gap.needed, gap.lines[0]) == (
         False,
-        "install -D -m 755 privileged.py /usr/local/sbin/moorage-live",
+        "install -D -m 755 moorage-live /usr/local/sbin/moorage-live",
     )
     assert "Live moves" not in [gap.feature for gap in gaps()]
 

@@ -12,69 +12,76 @@ import time
 from pathlib import Path
 from queue import SimpleQueue
 
-from moorage_live.privileged import Link, Refused, hardware, hear, tell
+from moorage_live.keeper.pagemaps import NOW, PAGE, open_pages
+from moorage_live.keeper.wire import Refused, hear, tell
+from tests.live.dumping import dump
 
+ADDRESS = 2**30  # low enough for any file system
 folder = Path(os.environ["MOORAGE_MOVE_DIR"])
+(folder / "proc/301").mkdir(parents=True, exist_ok=True)
+(folder / "proc/301/status").write_text(f"Name:\tcounter\nUid:\t{os.getuid()}\t0\nRssAnon:\t4000 kB\n")
 control = socket.socket(fileno=0)
-log = hear(control)[1][0]
-flags = os.environ.get("CPU_FLAGS", "sse2").split()
-tell(control, {**hardware(gpus=False), "cpu_flags": flags, "criu": "4.1.1"})
+hear(control)
+found = {"why_not": "", "criu": "4.1.1", "key": os.environ.get("KEY", "ab12"), "gpu_parts": []}
+tell(control, found, [os.open(folder, os.O_PATH)])
 
 
 class Keeper:
-    step, link = 0, None
+    step, log = 0, None
 
     def __init__(self):
-        self.running, self.started = threading.Event(), False
-        self.stepping = threading.Lock()
-        self.rounds = iter(map(int, os.environ.get("ROUNDS", "3000000 2000000 1000").split()))
+        self.running, self.stepping = threading.Event(), threading.Lock()
+        self.rounds = iter([700, 500, 1])
         threading.Thread(target=self.count, daemon=True).start()
 
     def count(self):
         while self.running.wait():
             with self.stepping:
                 if self.running.is_set():
-                    os.write(log, f"step {self.step}\n".encode())
+                    os.write(self.log, f"step {self.step}\n".encode())
                     self.step += 1
             time.sleep(0.02)
 
-    def start(self, **_):
-        self.started = True
+    def give(self, *fds, **_):
+        self.log = os.dup(fds[0])
+
+    def start(self, *logs, **_):
+        self.give(*logs)
+        self.resume()
+
+    def resume(self):
         self.running.set()
 
-    resume = start
+    end = resume
 
-    def measure(self):
-        return {"bytes": 4_000_000}
+    def copy(self, fd):
+        with socket.socket(fileno=os.dup(fd)) as sock:
+            dump(sock, {301: [(ADDRESS, bytes(next(self.rounds) * PAGE))]})
 
-    def meet(self, fd):
-        self.link = Link(socket.socket(fileno=fd), b"k" * 32, os.getuid(), sending=self.started)
-
-    def copy(self):
-        size = next(self.rounds, 0)
-        for at in range(0, size, 2**20):
-            self.link.send(bytes(min(2**20, size - at)))
-        return {"bytes": size}
-
-    def freeze(self):
+    def freeze(self, fd):
         with self.stepping:
             self.running.clear()
+        with socket.socket(fileno=os.dup(fd)) as sock:
+            dump(sock, {301: [(ADDRESS, (b"%d" % self.step).ljust(PAGE))]})
+            sock.sendall(b"images")
         return {"files": []}
 
-    def ship(self):
-        self.link.send(b"step %d" % self.step)
+    def pages(self, number):
+        return {"fds": [open_pages(folder, number)]}
 
-    def take(self, **_):
-        while not (data := self.link.receive()).startswith(b"step"):
-            pass
-        self.step = int(data.split()[1])
-        return {"files": []}
+    def take(self, fd):
+        if os.read(fd, 99) != b"images":
+            raise Refused("Those are no images.")
 
-    def restore(self, **_):
-        pass
-
-    def end(self):
-        self.running.set()
+    def restore(self, layouts, gpus):
+        ((name, number, runs),) = layouts
+        assert (name, runs[-1], sum(pages for _, pages in runs[:-1])) == (
+            "pagemap-301",
+            [NOW, 1],
+            ADDRESS // PAGE,
+        )
+        with (folder / f"pages-{number}.img").open("rb") as pages:
+            self.step = int(os.pread(pages.fileno(), PAGE, ADDRESS))
 
 
 def listen():
@@ -95,12 +102,12 @@ while True:
         if (folder / f"fail-{verb}").exists():
             raise Refused(f"It could not {verb}.")
         answer = {"exit": -request["signal"]} if verb == "signal" else getattr(keeper, verb)(*fds, **request)
-    except (EOFError, ConnectionError):
-        answer = {"error": "The link was closed.", "link": True}
-    except Refused as error:
+    except (Refused, OSError) as error:
         answer = {"error": str(error)}
     with (folder / "verbs").open("a") as verbs:
         print(verb, file=verbs)
     while (folder / f"hold-{verb}").exists():
         time.sleep(0.01)
-    tell(control, answer or {})
+    tell(control, {} if not answer or "fds" in answer else answer, (answer or {}).get("fds", ()))
+    for fd in fds:
+        os.close(fd)

@@ -111,6 +111,22 @@ def test_a_program_moves_twice_and_loses_neither_a_step_nor_a_byte(workload):
     assert sorted(clock := [float(row[3]) for row in counts]) == clock
 
 
+@pytest.mark.parametrize(
+    ("at_source", "at_destination"),
+    [({}, {}), ({"MOORAGE_LIVE_ROUNDS": "0"}, {}), (ONE_ROUND, {"MOORAGE_LIVE_LAZY": "0"})],
+    ids=["as usual", "no rounds", "nothing late"],
+)
+def test_memory_of_every_kind_arrives_as_it_was(workload, at_source, at_destination):
+    source = workload.running("exec python3 /opt/restless.py", env=at_source)
+    destination = workload.send(source, env=at_destination)
+    assert destination.says("confirmed", "failed")["error"] is None
+    source.kill()
+    destination.works()
+    (source.work / "finish").touch()
+    assert destination.wait() == [0], destination.output()[-999:]
+    assert destination.output().endswith("intact\n")
+
+
 def test_a_move_that_fails_before_the_hand_over_leaves_the_program_whole(workload):
     one, two = workload.guests
     source = workload.running(f"exec 5>>/tmp/{workload.name}; {PROGRAM}")
@@ -124,7 +140,7 @@ def test_a_move_that_fails_before_the_hand_over_leaves_the_program_whole(workloa
     assert "No such file or directory" in workload.refused(source)
 
     two.run(f"touch /tmp/{workload.name}", user="ada")
-    two.write("/usr/local/sbin/criu", '#!/bin/sh\n[ $1 != restore ] && exec /usr/sbin/criu "$@"', mode=0o755)
+    two.write("/usr/local/sbin/criu", '#!/bin/sh\n[ $1 != swrk ] && exec /usr/sbin/criu "$@"', mode=0o755)
     try:
         assert "CRIU's restore failed" in workload.refused(source)
     finally:
@@ -144,7 +160,7 @@ def test_a_source_that_handed_over_stands_still_until_it_is_told_to_work(workloa
     source.order("abort", workload.move)
     source.signal(signal.SIGCONT)
     assert stands_still(source)
-    source.guest.run(f"kill -KILL {source.pids('^criu$')[0]}")
+    source.guest.run(f"kill -KILL {source.pids('^criu')[0]}")
     assert stands_still(source)
     destination.kill()
     source.order("work", workload.move)
@@ -167,14 +183,33 @@ def test_a_signal_to_the_whole_job_reaches_the_program_once(workload):
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        pytest.param(f"exec 5<>/dev/tcp/127.0.0.1/22; {COUNTER}", "TCP connection", id="connection"),
+        pytest.param(f"exec 5<>/dev/tcp/127.0.0.1/22; {COUNTER}", "a network socket", id="connection"),
         pytest.param(f"mkfifo /tmp/fifo; exec 5<>/tmp/fifo; {COUNTER}", "a named pipe", id="fifo"),
         pytest.param(f"exec 5>/tmp/lock; flock 5; {COUNTER}", "holds a lock", id="lock"),
         pytest.param(f"exec unshare -Urm bash -c '{COUNTER}'", "namespaces of its own", id="container"),
     ],
 )
 def test_what_cannot_be_carried_is_named(workload, script, reason):
-    assert reason in workload.refused(workload.running(script))
+    source = workload.running(script)
+    assert reason in workload.refused(source)
+    assert (source.status["rounds"], source.status["sent_bytes"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("opens", "reason"),
+    [
+        pytest.param("exec 5<>/dev/tcp/127.0.0.1/22", "TCP connection", id="by CRIU"),
+        pytest.param("mkfifo late; exec 5<>late", "a named pipe or another special file", id="by the keeper"),
+    ],
+)
+def test_what_is_opened_during_the_copy_is_refused_in_the_pause(workload, opens, reason):
+    one, cue = workload.guests[0], f"/tmp/{workload.name}"
+    script = f"cd; until [ -e {cue} ]; do echo step 0; sleep 0.5; done; {opens}; rm {cue}; {COUNTER}"
+    source = workload.running(script)
+    wait = f"install -o ada /dev/null {cue}; while [ -e {cue} ]; do sleep 0.1; done"
+    one.write("/usr/local/sbin/criu", f'#!/bin/sh\n{wait}; rm $0; exec /usr/sbin/criu "$@"', mode=0o755)
+    assert reason in workload.refused(source)
+    assert source.status["rounds"] == 1
 
 
 def test_a_restore_gives_nobody_what_is_not_theirs(workload):
@@ -184,11 +219,13 @@ def test_a_restore_gives_nobody_what_is_not_theirs(workload):
     assert "Permission denied" in workload.refused(source)
     assert "different ids" in workload.refused(source, user="bob")
 
-    two.run("cp -p /etc/moorage/live.key /root/key; echo more >>/etc/moorage/live.key")
-    try:
-        assert "different keys" in workload.refused(source)
-    finally:
-        two.run("mv /root/key /etc/moorage/live.key")
+    # The source's supervisor still names its old key, so only the destination's keeper can tell.
+    for guest, words in ((two, "different keys"), (source.guest, "signed with another key")):
+        guest.run("cp -p /etc/moorage/live.key /root/key; echo more >>/etc/moorage/live.key")
+        try:
+            assert words in workload.refused(source)
+        finally:
+            guest.run("mv /root/key /etc/moorage/live.key")
 
     two.run(f"rm {path}; install -o ada /dev/null {path}")
     source.guest.run("echo extra:x:1600:ada >>/etc/group")

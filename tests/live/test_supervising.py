@@ -77,9 +77,8 @@ def test_a_move_goes_on_in_the_destinations_log_from_the_next_step(move, tls):
     source, destination = move(tls=tls)
     destination.says("confirmed")
     status = source.says("handed_over", having="pause_seconds")
-    assert (status["rounds"], status["transport"], status["state_bytes"]) == (3, "tcp", 4_000_000)
-    # The scripted rounds don't wait for an answer, so some of their bytes may fall in the pause.
-    assert status["sent_bytes"] >= max(status["pause_bytes"], 3_000_000)
+    assert (status["rounds"], status["transport"], status["state_bytes"]) == (3, "tcp", 4_096_000)
+    assert (status["sent_bytes"], status["pause_bytes"]) == (1202 * 4096 + 6, 4096 + 6)
     assert status["abilities"]["why_not"] == ""
     assert (both := steps(source) + steps(destination)) == list(range(len(both)))
     destination.order("work", 1)
@@ -88,7 +87,7 @@ def test_a_move_goes_on_in_the_destinations_log_from_the_next_step(move, tls):
 
 @pytest.mark.parametrize(
     ("verb", "side"),
-    [("meet", 0), ("copy", 0), ("freeze", 0), ("ship", 0), ("meet", 1), ("take", 1), ("restore", 1)],
+    [("copy", 0), ("freeze", 0), ("pages", 1), ("take", 1), ("give", 1), ("restore", 1)],
 )
 def test_a_failure_before_the_hand_over_lets_the_source_go_on(move, verb, side):
     source, destination = move(*[[f"fail-{verb}"] * (side == end) for end in (0, 1)])
@@ -99,7 +98,7 @@ def test_a_failure_before_the_hand_over_lets_the_source_go_on(move, verb, side):
     assert destination.processes[0].poll() is None
 
 
-@pytest.mark.parametrize("verb", ["copy", "freeze", "ship"])
+@pytest.mark.parametrize("verb", ["copy", "freeze"])
 def test_a_move_that_is_called_off_is_never_handed_over(move, verb):
     source, destination = move([f"hold-{verb}"])
     until(lambda: verb in verbs(source))
@@ -143,12 +142,12 @@ def test_a_source_that_is_cancelled_after_the_hand_over_never_wakes(move):
     source.says("handed_over")
     source.signal(signal.SIGTERM)
     assert source.wait() == [-signal.SIGTERM]
-    assert verbs(source)[-1] == "ship"
+    assert verbs(source)[-1] == "freeze"
 
 
-def test_a_destination_without_the_sources_instructions_is_refused_before_anything_is_copied(move):
-    source, _ = move(env={"CPU_FLAGS": "sse2 avx512f"})
-    assert "lacks avx512f. Use handoff or checkpoint." in source.says("stayed")["error"]
+def test_a_destination_that_does_not_fit_is_refused_before_anything_is_copied(move):
+    source, _ = move(env={"KEY": "cd34"})
+    assert "different keys" in source.says("stayed")["error"]
     assert "copy" not in verbs(source)
 
 

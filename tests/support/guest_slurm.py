@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from federation.provisioning import live
+from moorage_live.packing import packed_keeper
 from portal.sandbox.cluster import Cluster
 from portal.sandbox.mariadb import MariaDB
 from portal.sandbox.munge import Munge
@@ -50,7 +51,7 @@ def _start_node(guest, cluster, munge):
 
 def _allow_live_moves(guest, key):
     """As the deployment does."""
-    guest.write(live.HELPER, live.HELPER_SOURCE.read_bytes(), mode=0o755)
+    guest.write(live.HELPER, packed_keeper(), mode=0o755)
     guest.write(live.KEY, key, mode=0o600)
     guest.write("/etc/sudoers.d/moorage-live", live.SUDO_RULE, mode=0o440)
     guest.run(f"groupmod -n moorage-users {USER}")  # a job has only the groups that its controller knows

@@ -99,7 +99,7 @@ def record(folder, clusters):
         )
         path.write_text(MODULE.sub(replace, text))
     keys.make_secrets(folder)
-    keys.make_live_key(folder)
+    keys.prepare_live_moves(folder)
     members = {}
     for inventory, choices, systems in clusters:
         groups = variables.groups(

@@ -14,6 +14,7 @@ from federation.provisioning import keys, running
 from federation.provisioning.ansible.filter_plugins.moorage import keep_nodes
 from federation.provisioning.choices import Choices, Repository
 from federation.provisioning.inventory import Cloud, Host, Inventory, Mount, Role
+from moorage_live.packing import packed_keeper
 from tests.support.playbook import record
 
 pytestmark = pytest.mark.xdist_group("playbook")
@@ -290,7 +291,11 @@ def test_live_moves_get_a_helper_a_rule_and_a_key_that_only_root_reads(hosts, fo
     copies = {copy["dest"]: copy for copy in hosts["ubuntu22"].of("copy")}
     key, helper = copies["/etc/moorage/live.key"], copies["/usr/local/sbin/moorage-live"]
     assert (key["owner"], key["mode"], key["src"]) == ("root", "0600", str(folder.parent / "live.key"))
-    assert (helper["owner"], helper["mode"], Path(helper["src"]).name) == ("root", "0755", "privileged.py")
+    assert (helper["owner"], helper["mode"], Path(helper["src"]).read_bytes()) == (
+        "root",
+        "0755",
+        packed_keeper(),
+    )
     rule = copies["/etc/sudoers.d/moorage-live"]["content"]
     visudo = shutil.which("visudo", path=f"{os.defpath}:/usr/sbin")
     assert subprocess.run([visudo, "-cf", "-"], input=rule, text=True, capture_output=True).returncode == 0

@@ -195,7 +195,7 @@ def with_the_destination_killed(job):
 
 
 def with_a_restore_that_fails(job):
-    with held(job.guests["twin"], "restore"):
+    with held(job.guests["twin"], "swrk"):  # a destination uses CRIU's RPC only to restore
         job.move()
         job.phase("pause")
         job.wait(lambda: job.guests["twin"].run("ls /run/held", check=False), "the restore")
@@ -234,7 +234,7 @@ FAULTS = {
 
 
 def test_a_live_move_that_fails_in_any_phase_leaves_the_program_running_at_its_source(pair, sites):
-    job = Program(pair, sites, megabytes=1)
+    job = Program(pair, sites, megabytes=4)
     for phase, fail in FAULTS.items():
         words = fail(job)
         move = job.phase("failed")
