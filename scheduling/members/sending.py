@@ -16,8 +16,8 @@ from scheduling.members.limits import Shares
 from scheduling.members.requests import came_through, request_for, tier_there
 from scheduling.models import Attempt, Cause
 from scheduling.policy.weights import whole_gpus
-from scheduling.site.catching_up import HELD, catching_up, found_for
-from tenants.actions.requests import finish_request, postpone_requests
+from scheduling.site.holding_back import RestoreGuard, keep_waiting
+from tenants.actions.requests import finish_request
 from tenants.errors import Refused
 from tenants.models import ChangeRequest
 from tenants.standing import standing
@@ -35,11 +35,6 @@ def note_acceptance(attempt: Attempt, remote_id: str) -> None:
         states.show_attempt(attempt, Attempt.State.QUEUED, f"{member} has taken it.", remote_id=remote_id)
         note = f"Attempt {attempt.number} is workload {remote_id} of {member}, which is another Moorage."
         states.update(workload, notes=[*workload.notes, note])
-
-
-def _wait(attempt: Attempt, request: ChangeRequest, reason: str) -> None:
-    states.show_attempt(attempt, Attempt.State.QUEUED, reason)
-    postpone_requests([request], reason)
 
 
 def _hold(attempt: Attempt, offer: Json) -> str:
@@ -73,8 +68,7 @@ def _take_up(
     member: Member, requests: Mapping[int, ChangeRequest], offer: Json, found: Mapping[str, Json]
 ) -> list[tuple[Attempt, dict[str, Any]]]:
     """Mark what is about to be sent. The mark is committed before the member hears of it."""
-    shares, restored, identity = Shares(member.cluster), catching_up(), own_identity()
-    sent_before = found_for(Attempt.objects.filter(pk__in=list(requests)))
+    shares, restore, identity = Shares(member.cluster), RestoreGuard(requests), own_identity()
     pools = {pool["gpu_model"]: dict(pool) for pool in offer["pools"]}
     attempts, sending = states.locked_attempts(requests), []
     for attempt in attempts:
@@ -90,24 +84,18 @@ def _take_up(
                 attempt, Cause.CANCELLED, f"It was cancelled before it reached {member.cluster}."
             )
             finish_request(request, "Cancelled before it was sent")
-        elif restored and workload.created_at < restored.restored_at:
-            _wait(attempt, request, HELD)
-        elif (twin := sent_before.get(workload.pk)) and not twin.finished:
-            _wait(attempt, request, f"It goes on as {twin}, which was sent before Moorage was restored.")
-        elif twin:
-            ran = f"It ran as {twin}, which was sent before Moorage was restored."
-            states.end_attempt(attempt, twin.cause, ran, exit_code=twin.exit_code)
-            finish_request(request, ran)
+        elif restore.holds_back(attempt, request):
+            pass
         elif offer["identity"] in came_through(workload):
             _reject(
                 attempt, request, f"It came from {member.cluster}, and won't go round a loop of federations."
             )
         elif why := _hold(attempt, offer):
-            _wait(attempt, request, why)
+            keep_waiting(attempt, request, why)
         elif why := _obstacle(attempt, offer):
-            _wait(attempt, request, f"On {member.cluster}, {why}.")
+            keep_waiting(attempt, request, f"On {member.cluster}, {why}.")
         elif why := shares.take(attempt):
-            _wait(attempt, request, why)
+            keep_waiting(attempt, request, why)
         else:
             tier = tier_there(attempt, pool := pools[attempt.gpu_model])
             pool["reserved_free"] -= whole_gpus(attempt.units) * (tier == Tier.GUARANTEED)
@@ -134,7 +122,7 @@ def _send(member: Member, attempt: Attempt, request: ChangeRequest, body: Mappin
             finish_request(request, f"Its workload {attempt.remote_id}")
         elif isinstance(outcome, Declined) and outcome.status == 409:
             # An earlier sending, on another of its tiers, has only just arrived.
-            _wait(attempt, request, f"Checking whether {member.cluster} received it.")
+            keep_waiting(attempt, request, f"Checking whether {member.cluster} received it.")
         else:
             _reject(attempt, request, f"{member.cluster} refused the job: {outcome}")
         states.announce([attempt.workload])

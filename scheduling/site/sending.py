@@ -24,11 +24,11 @@ from scheduling.moves.orders import last_move_of, orders_for
 from scheduling.moves.scripts import as_movable
 from scheduling.sbatch import JobSpec
 from scheduling.secrets import workload_secret
-from scheduling.site.catching_up import HELD, catching_up, found_for
+from scheduling.site.holding_back import RestoreGuard, keep_waiting
 from scheduling.submission import Submission
 from scheduling.waits import WAITS
 from tenants import slurm_names
-from tenants.actions.requests import finish_request, postpone_requests
+from tenants.actions.requests import finish_request
 from tenants.errors import Refused
 from tenants.models import ChangeRequest
 from tenants.tiers import Tier
@@ -121,11 +121,6 @@ def _found_by_tag(slurm: Slurm, requests: Sequence[ChangeRequest]) -> dict[int, 
     return {pk: jobs[key] for pk, key in keys.items() if key in jobs}
 
 
-def _wait(attempt: Attempt, request: ChangeRequest, reason: str, **details: object) -> None:
-    states.show_attempt(attempt, Attempt.State.QUEUED, reason, **details)
-    postpone_requests([request], reason)
-
-
 @transaction.atomic
 def _take_up(
     cluster: Cluster,
@@ -137,8 +132,7 @@ def _take_up(
     """Mark what is about to be sent, by Unix user. The mark is committed before sbatch runs."""
     settled = looked_at - timedelta(seconds=settings.SLURM_TIMEOUT)
     waiting = ClusterPolicy.objects.filter(cluster=cluster).values_list("waiting", flat=True).first() or {}
-    by_user, touched, restored = defaultdict(list), [], catching_up()
-    sent_before = found_for(Attempt.objects.filter(pk__in=list(requests)))
+    by_user, touched, restore = defaultdict(list), [], RestoreGuard(requests)
     for attempt in states.locked_attempts(requests):
         request, workload = requests[attempt.pk], attempt.workload
         assert workload.user is not None
@@ -149,20 +143,14 @@ def _take_up(
         elif attempt.ended_at:
             finish_request(request, "Cancelled before it was sent")
         elif attempt.sent_at and attempt.sent_at > settled:
-            _wait(attempt, request, f"Checking whether {cluster} received it.")
+            keep_waiting(attempt, request, f"Checking whether {cluster} received it.")
         elif workload.cancelled_by:
             states.end_attempt(attempt, Cause.CANCELLED, "It was cancelled before it reached Slurm.")
             finish_request(request, "Cancelled before it was sent")
-        elif restored and workload.created_at < restored.restored_at:
-            _wait(attempt, request, HELD)
-        elif (twin := sent_before.get(workload.pk)) and not twin.finished:
-            _wait(attempt, request, f"It goes on as {twin}, which was sent before Moorage was restored.")
-        elif twin:
-            ran = f"It ran as {twin}, which was sent before Moorage was restored."
-            states.end_attempt(attempt, twin.cause, ran, exit_code=twin.exit_code)
-            finish_request(request, ran)
+        elif restore.holds_back(attempt, request):
+            pass
         elif why := waiting.get(workload.user.email):
-            _wait(attempt, request, why, sent_at=None)
+            keep_waiting(attempt, request, why, sent_at=None)
         else:
             try:
                 user = slurm.access.shared_user or workload.user.unix_name
@@ -207,9 +195,11 @@ def _record(
         elif attempt.slurm_job_id:
             finish_request(request, f"Slurm job {attempt.slurm_job_id}, found by its tag")
         elif isinstance(outcome, Unreachable):
-            _wait(attempt, request, f"{cluster} did not confirm the job: {outcome}", sent_at=timezone.now())
+            keep_waiting(
+                attempt, request, f"{cluster} did not confirm the job: {outcome}", sent_at=timezone.now()
+            )
         elif isinstance(outcome, NotReady):
-            _wait(attempt, request, f"Waiting for access to {cluster}: {outcome}", sent_at=None)
+            keep_waiting(attempt, request, f"Waiting for access to {cluster}: {outcome}", sent_at=None)
         else:
             assert isinstance(outcome, Rejected)
             states.end_attempt(attempt, Cause.REJECTED, f"{cluster} refused the job: {outcome}")

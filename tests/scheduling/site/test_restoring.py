@@ -47,9 +47,10 @@ def test_after_a_restore_every_job_runs_once_and_is_metered_once(lab, monkeypatc
     lab.until(lambda: not Workload.objects.filter(ended_at=None).exists(), "all to end")
     assert unknown.pk in Workload.objects.get(slurm_job_id=unknown.slurm_job_id).notes[0]
 
-    jobs = lab.run(
-        "sacct", "-aXDnP", "-S", "2020-01-01", "-A", acme.account, "-o", "JobIDRaw,ElapsedRaw,AllocTRES"
-    )
+    # Moorage learns of an end from the controller, which tells accounting a little later.
+    sacct = "sacct", "-aXDnP", "-S", "2020-01-01", "-A", acme.account, "-o"
+    lab.until(lambda: lab.run(*sacct, "State").count("COMPLETED") >= 5, "accounting to catch up")
+    jobs = lab.run(*sacct, "JobIDRaw,ElapsedRaw,AllocTRES")
     in_slurm = {
         int(job): int(seconds) * int(dict(part.split("=") for part in tres.split(","))["gres/gpu"])
         for job, seconds, tres in (line.split("|") for line in jobs.splitlines())
