@@ -20,3 +20,20 @@ def network(databases, db, unscoped, settings, tmp_path, monkeypatch):
     monkeypatch.setattr(MemberClient, "_exchange", lambda *given, **named: made.exchange(*given, **named))
     yield made
     made.close()
+
+
+@pytest.fixture
+def home(network):
+    return network.site("home", {"a100": 1})
+
+
+@pytest.fixture
+def partner(network, home):
+    site = network.site("partner", {"h100": 2}, burst=6, reserved={"h100": 4})
+    home.take_in(site)
+    return site
+
+
+@pytest.fixture
+def acme(home):
+    return home.world.customer("acme", burst=32)

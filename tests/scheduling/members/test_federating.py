@@ -1,21 +1,15 @@
 """Work crosses from one Moorage to another. The test plays the member's Slurm."""
 
-from dataclasses import replace
-from datetime import timedelta
-
-import httpx
 import pytest
-from django.db.models import Sum
 from django.utils import timezone
 
 from billing.actions.history_checks import ask_for_checks
-from federation.actions.clusters import drain_cluster, reopen_cluster, update_cluster
+from federation.actions.clusters import drain_cluster, update_cluster
 from federation.actions.machines import save_machine
 from federation.actions.members import own_identity
 from federation.actions.volumes import create_volume
 from federation.models import Cluster, Machine, Node
 from federation.slurm.logs import LogPiece
-from federation.slurm.records import Job, JobState
 from scheduling import queues, tasks
 from scheduling.actions.contracts import sign_contract
 from scheduling.actions.evicting import CLEARING_QUOTA, evict
@@ -23,72 +17,19 @@ from scheduling.actions.membership import remove_cluster
 from scheduling.actions.policy import set_tier_times
 from scheduling.actions.stopping import cancel_workload
 from scheduling.files.places import find_place
-from scheduling.models import Quota, Share, Workload
+from scheduling.models import Quota, Share
 from scheduling.output import read_output
 from scheduling.reading.diary import Diary
 from scheduling.reading.fleet import Fleet
-from scheduling.site.metering import record_runs
 from scheduling.submission import Submission
 from tenants.errors import Refused
-from tenants.models import AuditEntry, ChangeRequest, Tenant, UsageRow
+from tenants.models import Tenant, UsageRow
 from tenants.tiers import Tier
+from tests.scheduling.members.crossing import ledger, member, meter, sent, taken
 from tests.support import rows
 from tests.support.pages import body, visitor
 from tests.support.rows import fresh, where
 from tests.support.world import terms
-
-
-@pytest.fixture
-def home(network):
-    return network.site("home", {"a100": 1})
-
-
-@pytest.fixture
-def partner(network, home):
-    site = network.site("partner", {"h100": 2}, burst=6, reserved={"h100": 4})
-    home.take_in(site)
-    return site
-
-
-@pytest.fixture
-def acme(home):
-    return home.world.customer("acme", burst=32)
-
-
-def member():
-    return Cluster.objects.get(name="partner")
-
-
-def taken(site):
-    with site:
-        return list(Workload.objects.order_by("created_at"))
-
-
-def sent(home, partner, customer, **fields):
-    """A workload here, and what it is there."""
-    workload = customer.submit(**{"gpu_model": "h100"} | fields)
-    home.step(3)
-    remote_id = workload.attempts.last().remote_id
-    assert remote_id, fresh(workload).reason
-    with partner:
-        return workload, Workload.objects.get(pk=remote_id)
-
-
-def meter(site, workload, seconds, *, ended=False, cpus=8):
-    with site:
-        attempt = workload.attempts.last()
-        started = attempt.started_at.replace(microsecond=0)
-        job = Job(id=7, state=JobState.RUNNING, started=started, elapsed_seconds=seconds, gpus=attempt.gpus)
-        end = {"state": JobState.COMPLETED, "ended": started + timedelta(seconds=seconds)} if ended else {}
-        record_runs(site.cluster, {attempt: [replace(job, cpus=cpus, **end)]}, live={7})
-
-
-def ledger():
-    return list(
-        UsageRow.objects.values_list("tenant__slug", "cluster", "meter")
-        .annotate(Sum("quantity"))
-        .order_by("meter")
-    )
 
 
 def test_a_member_offers_one_contract_and_has_no_nodes_here(home, partner):
@@ -238,91 +179,6 @@ def test_work_that_waits_there_is_taken_back_from_a_member_that_leaves(home, par
     assert not Cluster.objects.filter(name="partner").exists()
 
 
-@pytest.mark.parametrize("fault", ["request", "answer", "crash"])
-def test_a_submission_that_goes_astray_makes_one_workload(network, home, partner, acme, fault):
-    def meddle(path, deliver):
-        if path != "workloads/":
-            return deliver()
-        if fault != "request":
-            deliver()
-        raise SystemExit if fault == "crash" else httpx.ReadTimeout("timed out")
-
-    ours, network.meddle = acme.submit(gpus=4, gpu_model="h100"), meddle
-    tasks.sweep()
-    try:
-        home.step(2)
-    except SystemExit:
-        assert fault == "crash"
-    assert len(taken(partner)) == (fault != "request")
-    assert ours.attempts.get().sent_at
-    network.mend()
-    home.step(2)
-    assert [ours.attempts.get().remote_id] == [workload.pk for workload in taken(partner)]
-
-
-@pytest.mark.parametrize("cancelled", [False, True])
-def test_a_request_that_arrives_very_late_does_no_harm(network, home, partner, acme, cancelled):
-    late = []
-
-    def meddle(path, deliver):
-        if path != "workloads/":
-            return deliver()
-        late.append(deliver)
-        raise httpx.ReadTimeout("timed out")
-
-    ours, network.meddle = acme.submit(gpu_model="h100"), meddle
-    home.step(2)
-    network.mend()
-    if cancelled:
-        cancel_workload(acme.member, ours)
-    home.step(2)
-    assert late[0]()[0] == 201
-    home.step(3)
-    (theirs,) = taken(partner)
-    assert fresh(ours).state == theirs.state == ("cancelled" if cancelled else "queued")
-
-
-@pytest.mark.parametrize("fault", ["silence", "revoked", "garbage", "stranger"])
-def test_work_on_a_member_that_gives_no_good_answer_is_unknown(network, home, partner, acme, fault):
-    ours, theirs = sent(home, partner, acme)
-    with partner:
-        rows.run(theirs)
-    if fault == "silence":
-        network.cut()
-    elif fault == "garbage":
-        network.meddle = lambda path, deliver: (200, b'{"workloads": []}')
-    elif fault == "revoked":
-        home.give_access(partner, token="mg_wrong")
-    else:
-        home.give_access(network.site("stranger", {"h100": 1}), "partner")
-    home.step(2)
-    assert (fresh(ours).state, member().state) == ("unknown", "suspect")
-    assert member().last_error
-    assert partner.token not in member().last_error
-    network.mend()
-    home.give_access(partner)
-    home.step()
-    assert fresh(ours).state == "running"
-
-
-def test_work_fails_over_from_a_lost_member_and_is_stopped_when_it_returns(network, home, partner, acme):
-    blocker = rows.run(acme.submit(gpus=8, gpu_model="a100"))
-    ours, theirs = sent(home, partner, acme, gpu_model="")
-    with partner:
-        rows.run(theirs, ago=timedelta(hours=2))
-    home.step()
-    rows.end(blocker)
-    rows.lose("partner")
-    assert where(ours) == ("home-hall", "a100")
-    meter(partner, theirs, 7000, ended=True)
-    home.step(3)
-    assert taken(partner)[0].cancelled_by
-    assert ChangeRequest.objects.filter(kind="stop").count() == 1
-    (_, _, _, billed), (_, _, waiver, waived) = ledger()
-    assert (waiver, billed + waived) == ("waived_gpu_seconds", 7000)
-    assert 3600 <= billed < 7000
-
-
 def test_a_quota_holds_for_work_that_names_the_member(home, partner, acme):
     Quota.objects.create(tenant=acme.tenant, project=acme.project, amount=3)
     first, second = (acme.submit(gpus=2, cluster="partner") for _ in range(2))
@@ -424,65 +280,6 @@ def test_work_goes_down_a_chain_of_federations(network, home, partner, acme):
     home.step()
     assert fresh(ours).state == "succeeded"
     assert ledger() == [("acme", "partner", "gpu_seconds", 60)]
-
-
-def loops(*sites):
-    found = []
-    for site in sites:
-        with site:
-            found += [(site.name, c.name, c.membership) for c in Cluster.objects.exclude(loop="")]
-    return found
-
-
-def test_a_moorage_cannot_be_its_own_member(home, acme):
-    assert "is this Moorage" in home.take_in(home).loop
-    with pytest.raises(Refused, match="a loop of federations"):
-        acme.submit(cluster="home")
-    reopen_cluster(home.staff, Cluster.objects.get(name="home"), "Try again")
-    home.step()
-    assert loops(home) == [("home", "home", "cordoned")]
-    entries = AuditEntry.objects.filter(action="cluster.cordoned", details__reason__icontains="loop")
-    assert entries.count() == 2
-
-
-def test_a_loop_is_refused_where_it_is_closed_however_long(network, home, partner):
-    far = network.site("far", {"l40s": 1})
-    partner.take_in(far)
-    home.step()
-    far.take_in(home)
-    for site in (home, partner, far) * 2:
-        site.step()
-    assert loops(home, partner, far) == [("far", "home", "cordoned")]
-
-    offer = home.world.api(home.guest.member).get("/api/v1/offer/").json()
-    with far:
-        asked = {"name": "again", "reaches": [offer["identity"], *offer["reaches"]]}
-        refused = far.world.api(far.staff).post("/api/v1/clusters/", asked)
-    assert (refused.status_code, "loop of federations" in refused.text) == (409, True)
-
-
-def test_a_loop_that_two_joins_close_at_once_is_broken_and_stays_so(network, home):
-    partner, far = network.site("partner", {"h100": 1}), network.site("far", {"l40s": 1})
-    # Nobody can see the loop at the time of joining.
-    for site, other in ((home, partner), (partner, far)):
-        site.take_in(other)
-    assert not far.take_in(home).loop
-    for site in (partner, home, far) * 3:
-        site.step()
-    broken = loops(home, partner, far)
-    assert broken
-    for site in (far, home, partner) * 2:
-        site.step()
-    assert loops(home, partner, far) == broken
-
-
-def test_work_never_returns_to_a_federation_that_it_came_through(home, partner, acme):
-    with partner:
-        there = own_identity()
-    ours = acme.submit(cluster="partner", environment={"MOORAGE_VIA": there})
-    home.step(3)
-    assert (fresh(ours).state, taken(partner)) == ("failed", [])
-    assert "loop of federations" in ours.reason
 
 
 def test_an_offer_and_its_work_are_only_for_whoever_may_submit(home, partner, acme):
