@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import select
 import shutil
 import socket
 import subprocess
@@ -48,13 +47,13 @@ class Criu:
     def __init__(self, verb: str, images: Path, *options: str, pid: int = 0, fds: Sequence[int] = ()) -> None:
         self._log, self._waits = images / f"{verb}.log", False
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.settimeout(0.1)
         self._images, talk = os.open(images, os.O_PATH), str(theirs.fileno())
         words = [verb, "-D", str(images), "--status-fd", talk, *["--tree", str(pid)] * bool(pid)]
         if verb in REQUESTS:
             words = ["swrk", talk]
-            self._socket.send(
-                encode({1: [REQUESTS[verb]], 2: [encode({1: [self._images], 2: [pid], 12: [1]})]})
-            )
+            asked = encode({1: [self._images], 2: [pid], 12: [1]})  # the last is to be told of each step
+            self._socket.send(encode({1: [REQUESTS[verb]], 2: [asked]}))
         words += ["--no-default-config", "--manage-cgroups=ignore", "-o", str(self._log), *options]
         words += [f"--libdir={plugin.parent}" for plugin in find_plugins()[:1]]
         with theirs, self._log.open("w") as log:
@@ -62,23 +61,27 @@ class Criu:
             more: Any = {"env": {"PATH": f"{images.parent}:{PATH}"}, "pass_fds": [int(talk), *fds]}
             self._process = subprocess.Popen(["criu", *words], restore_signals=False, **streams, **more)
 
+    def _next_message(self) -> bytes:
+        """Empty when CRIU has ended. The processes that it was restoring may hold the socket even then."""
+        waits, self._waits = self._waits, False
+        with suppress(ConnectionError):
+            if waits:
+                self._socket.send(GO_ON)
+            while True:
+                over = self._process.poll() is not None
+                with suppress(socket.timeout):
+                    return self._socket.recv(2**16)
+                if over:
+                    break
+        return b""
+
     def reach(self, step: bytes | None) -> int:
         """Lets it work until it waits at that step, and returns the pid that it names. None is its end."""
-        with suppress(ConnectionError):
-            while True:
-                if self._waits:
-                    self._socket.send(GO_ON)
-                while not select.select([self._socket], [], [], 0.1)[0] and self._process.poll() is None:
-                    pass
-                with suppress(BlockingIOError):
-                    if message := self._socket.recv(2**16, socket.MSG_DONTWAIT):
-                        notice = decode(decode(message).get(5, [b""])[0])
-                        self._waits = bool(notice)
-                        if notice.get(1, [b""])[0] == step:
-                            return notice.get(2, [0])[0]
-                        continue
-                break
-        self._waits = False
+        for message in iter(self._next_message, b""):
+            notice = decode(decode(message).get(5, [b""])[0])
+            self._waits = bool(notice)
+            if notice.get(1, [b""])[0] == step:
+                return notice.get(2, [0])[0]
         if self._process.wait() or step is not None:
             errors = re.findall(r"Error \(.*?\): (.*)", self._log.read_text(errors="replace"))
             told = [error.rstrip(".") for error in errors if "TCP_" not in error][:2]
