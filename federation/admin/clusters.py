@@ -35,6 +35,7 @@ NOT_SURVEYED = "Not known yet"
 class ClusterForm(ActionForm):
     class Meta:
         labels = {"secret": "Access file"}
+        help_texts = {"name": "For a Slurm cluster, its ClusterName in slurm.conf."}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

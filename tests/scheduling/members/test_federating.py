@@ -27,7 +27,7 @@ from tenants.models import Tenant, UsageRow
 from tenants.tiers import Tier
 from tests.scheduling.members.crossing import ledger, member, meter, sent, taken
 from tests.support import rows
-from tests.support.pages import body, visitor
+from tests.support.pages import body, signed_in, visitor
 from tests.support.rows import fresh, where
 from tests.support.world import terms
 
@@ -135,6 +135,8 @@ def test_output_is_read_through_both_site_workers(home, partner, acme, monkeypat
     assert (rest.next_offset, rest.complete) == (len(log), False)
     with pytest.raises(Refused, match="are on partner, which is another Moorage"):
         find_place(acme.member, workload=ours.pk)
+    assert fresh(ours).started_at
+    assert "its-files" not in body(signed_in(acme.member).get(f"/workloads/{ours.pk}/"))
 
 
 def test_cancelling_ends_it_only_once_the_member_has(home, partner, acme):
