@@ -82,14 +82,7 @@ def groups(
         "ids": dict(zip(("slurm", "moorage", "serving", "users"), OWN_IDS, strict=True)),
         "containers": inventory.containers,
         "live": inventory.live,
-        "live_files": {
-            "helper": live.HELPER,
-            "helper_source": str(folder / keys.LIVE_HELPER),
-            "key": live.KEY,
-            "key_source": str(folder.parent / keys.LIVE_KEY),
-            "rule": live.SUDO_RULE,
-            "gpu_parts": live.gpu_parts(folder),
-        },
+        "live_files": live_files(folder),
         "cgroups": inventory.cgroups,
         "kubernetes": inventory.kubernetes,
         "slurm_files": [
@@ -111,6 +104,17 @@ def groups(
     }
     variables = login | {"cluster": cluster, "choices": asdict(choices)}
     return {"all": {"vars": variables, "children": children}}
+
+
+def live_files(folder: Path) -> dict[str, Any]:
+    return {
+        "helper": live.HELPER,
+        "helper_source": str(folder / keys.LIVE_HELPER),
+        "key": live.KEY,
+        "key_source": str(folder.parent / keys.LIVE_KEY),
+        "rule": live.SUDO_RULE,
+        "gpu_parts": live.gpu_parts(folder),
+    }
 
 
 def _login(host: Host) -> dict[str, Any]:
