@@ -11,6 +11,7 @@ from typing import Any
 from moorage_live import gpus
 from moorage_live.errors import LiveError
 from moorage_live.keeper.wire import VERSION
+from moorage_live.page_server import STRETCH
 
 INSTRUCTIONS = re.compile(
     r"sse|ssse|pni|avx|amx|fma|f16c|bmi|v?aes|sha_|v?pclmul|gfni|popcnt|abm|adx|movbe|movdir|rdrand|rdseed"
@@ -70,13 +71,13 @@ def memory_limit() -> int:
     )
 
 
-def check_room(size: int, on_gpus: int) -> None:
-    """The GPUs' memory is copied into the host's, where the kernel would kill a job that has too little."""
-    if on_gpus and 0 < (limit := memory_limit()) < size + on_gpus:
-        raise LiveError(
-            f"The program and its GPUs hold {(size + on_gpus) >> 20} MB, which must fit in the job's memory"
-            f" for the move, but that is {limit >> 20} MB. Submit it with a larger --mem."
-        )
+def check_room(size: int, on_gpus: int, *, loading: bool = False) -> None:
+    """The kernel would kill a job that has too little. The GPUs' memory passes through the host's."""
+    needed = size + on_gpus + min(size + on_gpus, 2 * STRETCH) * loading
+    if (on_gpus or loading) and 0 < (limit := memory_limit()) < needed:
+        needs = f"The move needs {needed >> 20} MB of the job's memory"
+        needs += ", with what is on its GPUs" * bool(on_gpus)
+        raise LiveError(f"{needs}, but it has {limit >> 20} MB. Submit it with a larger --mem.")
 
 
 def loads_lazily(size: int, *, gpu: bool) -> bool:

@@ -1,7 +1,7 @@
 """Takes the place of CRIU's page server, which would have to read the user's stream as root.
 
-It runs at the source, and passes each page on with its address. The destination writes it over the last copy,
-so rounds leave no chain of images there, and a page from any round can be loaded after the resume.
+It runs at the source, and passes each page on with its place in a file. The destination writes it over the
+last copy, so rounds leave no chain of images there, and a page from any round can be loaded after the resume.
 """
 
 from __future__ import annotations
@@ -11,10 +11,10 @@ import re
 import socket
 import struct
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from moorage_live.errors import LiveError
-from moorage_live.keeper.pagemaps import GAP, LATE, LAZY, LONGEST, NOW, PAGE, PRESENT
+from moorage_live.keeper.pagemaps import GAP, LATE, LAZY, LONGEST, NOW, PAD, PAGE, PRESENT
 from moorage_live.spans import Spans, joined, overlap
 from moorage_live.stream import PIECE, Stream
 
@@ -22,6 +22,19 @@ OPEN, HAS_PARENT, ADD, CLOSE = 4, 5, 6, 0x1024
 PROCESS = 1  # in an image's id, below the pid. The other kind is shared memory.
 # An interpreter's scattered pages would each cost a fault just when the program has resumed.
 LEAST_TO_LOAD_LATE = 2**20
+# CRIU frees pages after each read, which is as long as they lie together. So a pad ends each such stretch.
+STRETCH = 2**25
+
+
+def position(address: int) -> int:
+    return address + address // STRETCH * PAGE
+
+
+def cut(start: int, end: int, step: int) -> Iterator[tuple[int, int]]:
+    """At each multiple of the step."""
+    return (
+        (max(at, start), min(at + step, end)) for at in range(start - start % step, end, step) if start < end
+    )
 
 
 def command_format(criu: str) -> struct.Struct:
@@ -48,10 +61,13 @@ class Memory:
         """As the keeper takes them: kinds and counts of pages, from address 0."""
         edges = [edge for span in self.held for edge in zip(span, ((1, NOW), (0, GAP)))]
         edges += [edge for span in late for edge in zip(span, ((2, LATE), (-1, NOW)))]
-        runs, at, kind = [], 0, GAP
+        runs, at, kind, padded = [], 0, GAP, 0
         for address, (_, then) in sorted(edges):
-            pages = (address - at) // PAGE
-            runs += [(kind, min(left, LONGEST[kind])) for left in range(pages, 0, -LONGEST[kind])]
+            for start, end in cut(at, address, LONGEST[GAP] * PAGE if kind == GAP else STRETCH):
+                if kind != GAP and start // STRETCH > padded:
+                    runs.append((PAD, start // STRETCH - padded))
+                    padded = start // STRETCH
+                runs.append((kind, (end - start) // PAGE))
             at, kind = address, then
         return runs
 
@@ -95,11 +111,11 @@ class PageServer:
         self._last = found
 
     def _pass_on(self, incoming: io.BufferedReader, block: int, start: int, end: int) -> None:
-        for address in range(start, end, PIECE):
-            piece = self._buffer[: end - address]
+        for address, until in cut(start, end, PIECE):
+            piece = self._buffer[: until - address]
             if incoming.readinto(piece) != len(piece):
                 raise EOFError
-            self._stream.send(block, address, piece)
+            self._stream.send(block, position(address), piece)
 
     def layouts(self, loadable_late: Callable[[int], Spans]) -> list[Any]:
         """Where the last round left each page. What changed in it is in use, so is loaded at once."""

@@ -10,13 +10,14 @@ import stat
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator
 
 from moorage_live.errors import LiveError
 from moorage_live.spans import Spans
 
 PIDFD_SEND_SIGNAL = 424
 PRIVATE_AND_ANONYMOUS = re.compile(rb"^(\w+)-(\w+) ...p \w+ 00:00 0 *(?:\[heap\]|\[anon:.*)?$", re.MULTILINE)
+FROM_A_FILE = re.compile(rb"^(\w+)-(\w+) ...(.) \w+ \S+ \d+ +(/.*)", re.MULTILINE)
 
 
 def cannot_move(what: str) -> str:
@@ -44,6 +45,21 @@ class Processes:
                 areas = PRIVATE_AND_ANONYMOUS.findall((self._proc / f"{pid}/maps").read_bytes())
                 return [(int(start, 16), int(end, 16)) for start, end in areas]
         return []
+
+    def with_mappings(self, files: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """CRIU maps a file through any of its descriptors, so each must allow what the mappings do."""
+        mapped: dict[str, set[int]] = {}  # the modes that fall short
+        for folder, _ in self._statuses():
+            with suppress(OSError):
+                for start, end, kind, path in FROM_A_FILE.findall((folder / "maps").read_bytes()):
+                    short = mapped.setdefault(os.fsdecode(path).replace("\\012", "\n"), {os.O_WRONLY})
+                    link = f"map_files/{int(start, 16):x}-{int(end, 16):x}" if kind == b"s" else ""
+                    if link and os.lstat(folder / link).st_mode & stat.S_IWUSR:
+                        short.add(os.O_RDONLY)
+        for file in files:
+            if file["flags"] & (os.O_ACCMODE | os.O_PATH) in mapped.get(file["path"], ()):
+                file["flags"] = file["flags"] & ~os.O_ACCMODE | os.O_RDWR
+        return files
 
     def check_holdings(self) -> None:
         """Names what the pause would be refused for, before the program has been disturbed."""

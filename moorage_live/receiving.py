@@ -31,13 +31,13 @@ class Pages:
     def __init__(self, program: Kept) -> None:
         self._program, self._block, self._fd = program, 0, -1
 
-    def write(self, block: int, address: int, data: memoryview) -> None:
+    def write(self, block: int, position: int, data: memoryview) -> None:
         if block != self._block:
             self.close()
             self._block, (self._fd,) = block, self._program.ask("pages", number=block)["fds"]
         while data:
-            written = os.pwrite(self._fd, data, address)
-            address, data = address + written, data[written:]
+            written = os.pwrite(self._fd, data, position)
+            position, data = position + written, data[written:]
 
     def close(self) -> None:
         if self._block:
@@ -89,7 +89,7 @@ class Receiver(threading.Thread):
     def _restore(self, stream: Stream) -> None:
         program, own, source = self._program, self._program.abilities, stream.hear()
         check_fit(source["abilities"], introduction(own))
-        check_room(source["bytes"], source["bytes_on_gpus"])
+        check_room(source["bytes"], source["bytes_on_gpus"], loading=True)
         gpus = device_map(source["gpus"], own_gpus(), own["gpu_driver"])
         stream.say({"lazily": loads_lazily(source["bytes"], gpu=bool(own["gpu"]))})
         pages = Pages(program)
@@ -102,7 +102,8 @@ class Receiver(threading.Thread):
             stream.hear(lambda _, __, data: keeper.socket.sendall(data))
         frozen = stream.hear()
         self._give(frozen["files"], source["folders"])
-        program.ask("give", *program.logs, names=source["logs"])
+        logs = dict(zip(source["logs"], program.logs))
+        program.ask("give", *logs.values(), names=list(logs))
         program.ask("restore", layouts=frozen["layouts"], gpus=gpus)
 
     def _give(self, files: list[dict[str, Any]], folders: dict[str, str]) -> None:

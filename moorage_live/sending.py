@@ -36,14 +36,16 @@ PLAINLY = {
 }
 
 
-def most_rounds() -> int:
+def most_rounds(gpu_driver: str) -> int:
+    if gpu_driver not in ("", "amdgpu"):
+        return 0  # CRIU's CUDA plugin is off in a round, which then fails at the first mapping of a GPU
     given = os.environ.get("MOORAGE_LIVE_ROUNDS", "")
     return int(given) if given.isdecimal() else MOST_ROUNDS
 
 
-def converged(rounds: list[int]) -> bool:
+def converged(rounds: list[int], gpu_driver: str = "") -> bool:
     """Whether another round would no longer shorten the pause, by the bytes of those so far."""
-    if len(rounds) >= most_rounds() or (rounds and rounds[-1] <= FEW_BYTES):
+    if len(rounds) >= most_rounds(gpu_driver) or (rounds and rounds[-1] <= FEW_BYTES):
         return True
     return len(rounds) > 1 and rounds[-1] > SHRINKS * rounds[-2]
 
@@ -142,7 +144,7 @@ class Sender(threading.Thread):
 
     def _copy_ahead(self, stream: Stream, pages: PageServer) -> None:
         rounds: list[int] = []
-        while not converged(rounds):
+        while not converged(rounds, self._program.abilities["gpu_driver"]):
             before = stream.sent
             with self._program.streaming("copy") as keeper:
                 pages.serve_round(keeper.socket, keeper.incoming)
@@ -156,11 +158,12 @@ class Sender(threading.Thread):
         with self._program.streaming("freeze") as keeper:
             pages.serve_round(keeper.socket, keeper.incoming)
             stream.say({"frozen": True})
+            if keeper.incoming.peek(1):  # the dump has succeeded
+                self._until_thawed.enter_context(self._program.processes.kept_stopped())
             while data := keeper.incoming.read(PIECE):
                 stream.send(0, 0, memoryview(data))
         stream.say({})
-        self._until_thawed.enter_context(self._program.processes.kept_stopped())
-        return keeper.answer["files"]
+        return self._program.processes.with_mappings(keeper.answer["files"])
 
     def _flush(self, files: list[dict[str, Any]]) -> None:
         """In a thread, so that a file system that hangs can't keep the program frozen."""
@@ -168,6 +171,7 @@ class Sender(threading.Thread):
         def work() -> None:
             try:
                 flush(files)
+                self._program.drain()
                 done.set_result(None)
             except OSError as error:
                 done.set_exception(error)
@@ -187,7 +191,6 @@ class Sender(threading.Thread):
         self._flush(files)
         layouts = pages.layouts(program.processes.loadable_late if lazily else lambda _: [])
         stream.say({"files": files, "layouts": layouts})
-        program.drain()
         stream.hear()  # it stands ready there
         with self._deciding:
             orders = self._folders.orders() or self._orders

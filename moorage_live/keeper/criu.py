@@ -88,6 +88,10 @@ class Criu:
             raise Refused(f"CRIU's {self._log.stem} failed: {'; '.join(told) or 'it gave no reason'}.")
         return 0
 
+    def check_alive(self) -> None:
+        if self._process.poll() is not None:
+            raise Refused(f"CRIU's {self._log.stem} ended too soon.")
+
     def finish(self) -> None:
         try:
             self.reach(None)

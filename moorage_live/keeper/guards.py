@@ -17,6 +17,8 @@ HOME = "/run/moorage-live"
 FILE, UNIX_SOCKET = 1, 5
 # Pipes, eventfd, epoll, signalfd, a GPU plugin's, timerfd and memfd: none gains by being made by root.
 HARMLESS = (2, 6, 7, 9, 16, 17, 18)
+# The user has no say in what becomes the program's root. AMD's plugin knows its devices by name.
+KEPT = re.compile(rb"/|/dev/kfd|/dev/dri/renderD\d+")
 SPECIAL = "The program has a socket, a named pipe or another special file open. Use handoff or checkpoint."
 
 
@@ -54,7 +56,7 @@ def take_out_paths(images: Path, uid: int) -> list[dict[str, Any]]:
         if kind == FILE:
             file = decode(entry[3][0])
             file.pop(10, None)  # its mode, which may differ there
-            if file[6] != [b"/"]:  # that becomes the program's root, so the user has no say in it
+            if not KEPT.fullmatch(file[6][0]):
                 facts = {"flags": file[2][0], "position": file[3][0], "size": file.get(8, [None])[0]}
                 names = {"name": f"file-{number}", "path": os.fsdecode(file[6][0]), "build": file.get(11, [])}
                 wanted += [{**facts, **names}] * (number not in deleted)

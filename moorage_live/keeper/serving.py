@@ -110,6 +110,7 @@ class Keeper:
         files = guards.take_out_paths(images := MOVE / str(self._round), self._caller.uid)
         with open(fd, "wb", 2**18, closefd=False) as stream:
             seal.send(images, stream, self._caller.uid)
+        self._holder.check_alive()  # from here on, the supervisor keeps the program stopped too
         return {"files": files}
 
     def do_pages(self, *, number: int) -> dict[str, Any]:
@@ -152,6 +153,8 @@ class Keeper:
     def do_resume(self) -> None:
         holder, self._holder = self._holder, None
         assert holder
+        if self._loader:
+            self._loader.check_alive()
         holder.finish()
         self._keep(self._restored)
 

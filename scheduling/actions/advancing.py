@@ -99,7 +99,8 @@ def enter(move: Move, phase: Phase) -> None:
 
 def _take(move: Move, method: Method, taken: Step) -> None:
     move.acts = [*move.acts, *(act.value for act in taken.acts)]
-    move.reason = "" if taken.phase == Phase.RELEASE else move.reason or taken.why
+    reason = (taken.phase == Phase.FAILED and taken.why) or move.reason or taken.why
+    move.reason = "" if taken.phase == Phase.RELEASE else reason
     allocated = move.phase == Phase.ALLOCATE and taken.phase != Phase.ALLOCATE
     for act in taken.acts:
         method.act(move, act)

@@ -94,7 +94,7 @@ class Facts:
 class Step:
     phase: Phase
     acts: tuple[Act, ...] = ()
-    why: str = ""  # of a move that is being undone
+    why: str = ""  # of a move that is being undone. At its end, one that replaces the first
 
 
 FORWARD = (Phase.ALLOCATE, Phase.PREPARE, Phase.COPY, Phase.PAUSE, Phase.RESUME, Phase.CONFIRM, Phase.RELEASE)
@@ -194,6 +194,14 @@ def _release(facts: Facts) -> Step:
     return Step(Phase.RELEASE)
 
 
+def _source_knows_better(facts: Facts) -> str:
+    """When a source gives up, its destination sees only the link close, and may be heard first."""
+    source, consequences = facts.source, ("The link ", "The move was called off")
+    if source.word != Word.STAYED or not source.why or source.why.startswith(consequences):
+        return ""
+    return _undo_for(source, "source").why if facts.destination.why.startswith(consequences) else ""
+
+
 def _go_back(facts: Facts) -> Step:
     source, destination, done = facts.source, facts.destination, facts.done
     sent = Act.DISTURB in done and not facts.stops_first
@@ -208,7 +216,7 @@ def _go_back(facts: Facts) -> Step:
             return Step(Phase.UNDO, (Act.ABANDON_DESTINATION,))
         return Step(Phase.UNDO)
     if not may_be_paused:
-        return Step(Phase.FAILED)
+        return Step(Phase.FAILED, why=_source_knows_better(facts))
     if Act.RESUME_SOURCE in done:
         return Step(Phase.FAILED if source.gone or facts.overdue else Phase.UNDO)
     if destination.succeeded and destination.took_over:

@@ -1,10 +1,11 @@
-"""Keeps writing, dropping and replacing memory of every kind, and checks all of it once `finish` appears."""
+"""restless.py FILE keeps changing memory of every kind, and checks all of it once `finish` appears."""
 
 import ctypes
 import mmap
 import os
 import random
 import socket
+import sys
 import time
 
 PAGE, PAGES = 4096, 768
@@ -38,6 +39,10 @@ os.ftruncate(unnamed := os.memfd_create("area"), PAGES * PAGE)
 os.memfd_create("empty")
 private, replaced, locked = Area(), Area(), Area()
 shared = [Area(flags=mmap.MAP_SHARED), Area(unnamed, mmap.MAP_SHARED)]
+with open(sys.argv[1], "r+b") as file:
+    call = ctypes.CDLL(None).mmap  # Python's own would keep a descriptor
+    call.restype = ctypes.POINTER(ctypes.c_char)
+    on_file = call(None, PAGE, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file.fileno(), 0)
 assert ctypes.CDLL(None).mlock(ctypes.byref(ctypes.c_char.from_buffer(locked.memory)), PAGES * PAGE) == 0
 # More than one message to the keeper can carry.
 files = [os.open(__file__, os.O_RDONLY) for _ in range(300)]
@@ -63,4 +68,5 @@ for area in (private, replaced, locked, *(shared if is_parent else ())):
 if is_parent:
     assert [os.lseek(fd, 0, os.SEEK_CUR) for fd in files] == list(range(300))
     assert (theirs.recv(99), os.wait()[1]) == (b"unread", 0)
+    on_file[0] = b"w"
     print("intact")

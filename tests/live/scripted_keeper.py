@@ -16,7 +16,7 @@ from moorage_live.keeper.pagemaps import NOW, PAGE, open_pages
 from moorage_live.keeper.wire import Refused, hear, tell
 from tests.live.dumping import dump
 
-ADDRESS = 2**30  # low enough for any file system
+ADDRESS = 2**24
 folder = Path(os.environ["MOORAGE_MOVE_DIR"])
 (folder / "proc/301").mkdir(parents=True, exist_ok=True)
 (folder / "proc/301/status").write_text(f"Name:\tcounter\nUid:\t{os.getuid()}\t0\nRssAnon:\t4000 kB\n")

@@ -195,6 +195,13 @@ def test_criu_is_left_no_path_of_the_users_and_the_user_cannot_replace_the_root(
     assert paths(tmp_path) == [b"/run/moorage-live/file-1", b"/", b"/run/moorage-live/file-300"]
 
 
+def test_amds_devices_keep_the_names_by_which_its_plugin_knows_them(tmp_path):
+    names = [b"/dev/kfd", b"/dev/dri/renderD128", b"/dev/dri/renderD128/../card0"]
+    image(tmp_path / "files.img", *(plain_file(*each) for each in enumerate(names)))
+    guards.take_out_paths(tmp_path, 1500)
+    assert paths(tmp_path) == [*names[:2], b"/run/moorage-live/file-2"]
+
+
 def test_criu_is_handed_only_files_and_the_callers_own_unnamed_pipes(tmp_path):
     def name_given(name, fd, uid=None):
         try:

@@ -117,13 +117,28 @@ def test_a_program_moves_twice_and_loses_neither_a_step_nor_a_byte(workload):
     ids=["as usual", "no rounds", "nothing late"],
 )
 def test_memory_of_every_kind_arrives_as_it_was(workload, at_source, at_destination):
-    source = workload.running("exec python3 /opt/restless.py", env=at_source)
+    for guest in workload.guests:  # 9p without a cache has no shared mappings
+        guest.run(f"echo mapped >/tmp/{workload.name}", user="ada")
+    source = workload.running(f"exec python3 /opt/restless.py /tmp/{workload.name}", env=at_source)
     destination = workload.send(source, env=at_destination)
     assert destination.says("confirmed", "failed")["error"] is None
     source.kill()
     destination.works()
     (source.work / "finish").touch()
     assert destination.wait() == [0], destination.output()[-999:]
+    assert destination.output().endswith("intact\n")
+    assert destination.guest.read(f"/tmp/{workload.name}") == "wapped\n"
+
+
+def test_a_destination_without_room_for_the_pages_twice_frees_them_as_it_loads_them(workload):
+    source = workload.running("python3 /opt/program.py . 256; exit $?")
+    own = "/sys/fs/cgroup$(cut -d: -f3 /proc/$$/cgroup)"
+    limit = f"echo +memory >/sys/fs/cgroup/cgroup.subtree_control; echo 430M >{own}/memory.max"
+    destination = workload.send(source, before=limit, env={"SLURM_MEM_PER_NODE": "430"})
+    assert destination.says("confirmed", "failed")["error"] is None
+    source.kill()
+    (source.work / "finish").touch()
+    assert destination.wait() == [7]
     assert destination.output().endswith("intact\n")
 
 

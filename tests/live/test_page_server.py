@@ -12,7 +12,7 @@ from moorage_live.errors import LiveError
 from moorage_live.keeper.pagemaps import GAP, IN_PARENT, LATE, LAZY, NOW, PAGE, PRESENT, write_pagemaps
 from moorage_live.keeper.protobuf import read_image
 from moorage_live.keeper.wire import Refused
-from moorage_live.page_server import PageServer
+from moorage_live.page_server import STRETCH, PageServer
 from tests.live.dumping import dump
 
 ANYWHERE = [(0, 2**57)]
@@ -109,17 +109,20 @@ def test_what_criu_would_not_defer_is_loaded_at_once(options, name):
     assert rounds.runs() == {name: [(NOW, 1000)]}
 
 
-def test_in_the_parents_map_a_pages_position_is_its_address(images):
-    rounds, high = Rounds(), 0x7FFC_0000_0000
-    rounds.make({301: [sent(5, 300), (high, bytes(PAGE))]})
-    rounds.make({301: [unchanged(5, 300), (high, bytes(PAGE))]})
+def test_the_parents_map_adds_up_to_each_pages_position_and_no_stretch_touches_the_next(images):
+    rounds, low, high = Rounds(), STRETCH - 300 * PAGE, 0x7FFC_0000_0000
+    rounds.make({301: [(low, bytes(301 * PAGE)), (high, bytes(PAGE))]})
+    rounds.make({301: [(low, 301), (high, bytes(PAGE))]})
     write_pagemaps(images, *rounds.server.layouts(lambda _: ANYWHERE)[0])
-    assert entries(images / "pagemap-301.img") == [(5 * PAGE, 300, IN_PARENT | LAZY), (high, 1, IN_PARENT)]
-    position = 0
+    held = [(low, 300, IN_PARENT | LAZY), (STRETCH, 1, IN_PARENT | LAZY), (high, 1, IN_PARENT)]
+    assert entries(images / "pagemap-301.img") == held
+    position, places = 0, {}
     for address, pages, flags in entries(images / "parent/pagemap-301.img"):
-        assert (address, flags, pages < 2**31) == (position, PRESENT | LAZY * (address == 5 * PAGE), True)
-        position += pages * PAGE
-    assert position == high + PAGE
+        assert (flags, pages < 2**31) == (PRESENT | LAZY * (address in (low, STRETCH)), True)
+        places[address], position = position, position + pages * PAGE
+    written = {places[address] + page * PAGE for address, pages, _ in held for page in range(pages)}
+    assert written == {position for _, position in rounds.pages}
+    assert places[STRETCH] > places[low] + 300 * PAGE
 
 
 @pytest.mark.parametrize(

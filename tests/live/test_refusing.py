@@ -77,8 +77,15 @@ def test_other_gpus_are_mapped_in_the_jobs_order(nvidia):
 def test_the_jobs_memory_must_hold_what_is_on_its_own_gpus(nvidia, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "1000")
     abilities.check_room(100 << 20, gpus.bytes_on_gpus())
-    with pytest.raises(LiveError, match=r"hold 1001 MB, .* that is 1000 MB\. Submit it with a larger --mem"):
+    with pytest.raises(LiveError, match=r"needs 1001 MB .* its GPUs, but it has 1000 MB\. .* larger --mem"):
         abilities.check_room(101 << 20, gpus.bytes_on_gpus())
+
+
+def test_a_destination_needs_room_for_the_pages_that_it_is_loading(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1000")
+    abilities.check_room(936 << 20, 0, loading=True)
+    with pytest.raises(LiveError, match="needs 1001 MB of the job's memory, but"):
+        abilities.check_room(937 << 20, 0, loading=True)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +133,10 @@ def test_rounds_go_on_while_they_shrink(megabytes, enough):
     assert sending.converged([size * 2**20 for size in megabytes]) == enough
 
 
+def test_a_job_with_nvidias_gpus_makes_no_rounds():
+    assert [sending.converged([], driver) for driver in ("", "amdgpu", "580.65")] == [False, False, True]
+
+
 def test_a_file_must_be_the_same_at_the_destination(tmp_path, monkeypatch):
     (tmp_path / "library").write_bytes(b"ELF" + struct.pack("I", 77))
     file = {"path": str(tmp_path / "library"), "size": 7, "build": [77]}
@@ -164,7 +175,7 @@ def test_a_file_is_opened_again_where_it_was_and_is_never_emptied(tmp_path, root
 
 def test_a_flush_that_hangs_does_not_outlast_the_move(monkeypatch, cleanup):
     cleanup.callback((answered := threading.Event()).set)
-    sender = sending.Sender(*[SimpleNamespace()] * 4)
+    sender = sending.Sender(*[SimpleNamespace(drain=int)] * 4)
     monkeypatch.setattr(sending, "flush", lambda _: sender.call_off("Too late.") and answered.wait())
     with pytest.raises(LiveError, match="Too late"):
         sender._flush([])
@@ -229,6 +240,23 @@ def test_a_frozen_program_is_kept_stopped_until_it_is_thawed(tmp_path, holding):
     with processes.kept_stopped():
         assert until(lambda: "(stopped)" in status.read_text())
     assert until(lambda: "(stopped)" not in status.read_text())
+
+
+def test_a_mapped_file_is_opened_so_that_it_can_be_mapped_again(tmp_path, root, cleanup):
+    (tmp_path / "proc/301").symlink_to(f"/proc/{os.getpid()}")
+    for name, mode, access in (("read", "rb", mmap.ACCESS_READ), ("written\nto", "r+b", mmap.ACCESS_WRITE)):
+        (tmp_path / name).write_bytes(bytes(9))
+        with (tmp_path / name).open(mode) as file:
+            cleanup.enter_context(mmap.mmap(file.fileno(), 0, access=access))
+
+    def flags(name):
+        asked = (os.O_RDONLY, os.O_WRONLY | os.O_APPEND, os.O_PATH)
+        files = [{"path": str(tmp_path / name), "flags": each} for each in asked]
+        return [file["flags"] for file in Processes(root).with_mappings(files)]
+
+    assert flags("not mapped") == [os.O_RDONLY, os.O_WRONLY | os.O_APPEND, os.O_PATH]
+    assert flags("read") == [os.O_RDONLY, os.O_RDWR | os.O_APPEND, os.O_PATH]
+    assert flags("written\nto") == [os.O_RDWR, os.O_RDWR | os.O_APPEND, os.O_PATH]
 
 
 def test_only_private_anonymous_memory_may_be_loaded_late(tmp_path, root, cleanup):

@@ -98,6 +98,26 @@ def test_a_live_move_goes_through_every_phase_and_shows_its_transport(world, acm
     assert shown.items() >= wanted.items()
 
 
+@pytest.mark.parametrize(
+    ("there", "here", "reason"),
+    [
+        ("The link was closed.", "It has a socket open.", "The source gave up. It has a socket open."),
+        ("The link was closed.", "The move was called off.", "The destination gave up. The link was closed."),
+        (
+            "It lacks a file.",
+            "The destination failed: It lacks a file.",
+            "The destination gave up. It lacks a file.",
+        ),
+    ],
+)
+def test_the_reason_is_that_of_the_side_that_knows_it_whichever_is_heard_first(acme, there, here, reason):
+    workload = running(acme)
+    move_workload(acme.member, workload, "campus")
+    sides = Sides(workload).allocate().says("destination", "ready", abilities=node())
+    sides.says("destination", "failed", error=there).ends("destination").says("source", "stayed", error=here)
+    assert (sides.move.phase, sides.move.reason) == ("failed", reason)
+
+
 def test_a_move_is_refused_for_what_the_source_has_said_or_has_not(acme):
     assert "not yet said" in refusal(acme, running(acme, None), "campus")
     assert "no helper" in refusal(acme, running(acme, NODE | {"why_not": "It has no helper."}), "campus")
