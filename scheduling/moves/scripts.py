@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
 from federation.slurm.launch import Launch
 from scheduling.models import Workload
@@ -77,8 +78,9 @@ def signal_of(spec: JobSpec) -> Signal:
 
 @cache
 def _helper(package: str) -> tuple[tuple[str, str], ...]:
-    modules = sorted((path for path in files(package).iterdir() if path.name.endswith(".py")), key=str)
-    return tuple((f"lib/{package.replace('.', '/')}/{path.name}", path.read_text()) for path in modules)
+    folder = Path(str(files(package)))
+    modules = sorted(folder.rglob("*.py"))
+    return tuple((f"lib/{path.relative_to(folder.parent)}", path.read_text()) for path in modules)
 
 
 def _command(script: str, path: str = "$MOORAGE_MOVE_DIR/script") -> str:
@@ -105,7 +107,6 @@ def as_movable(launch: Launch, spec: JobSpec, method: str, orders: str, incoming
     if method == Workload.Movable.LIVE:
         script, options = _live(launch, incoming_move), ["--nodes=1"]
         placed += [("script", launch.script), *_helper(HANDOFF_HELPER), *_helper(LIVE_HELPER)]
-        placed += _helper(f"{LIVE_HELPER}.keeper")
     elif method == Workload.Movable.HANDOFF:
         action = f"kill -{signal.name} $script" if signal.own else ': >"$MOORAGE_MOVE_DIR/warned"'
         script = SUPERVISOR.format(run=_command(script), signal=signal.name, on_warning=shlex.quote(action))
