@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.handoff_rig import until
-from benchmarks.live_rig import SHARED, Guest, LiveJob, live_guests, live_terms
+from benchmarks.live_rig import SHARED, Guest, LiveJob, live_guests, live_terms, rows
 
 PATIENCE = 1800
 SCRIPT = "python3 /opt/program.py . {}; exit $?"
@@ -48,11 +48,6 @@ def clock_offset(guest: Guest) -> float:
             theirs, answered = float(clock.stdout.readline()), time.time()
             samples.append((answered - asked, theirs - (asked + answered) / 2))
     return min(samples)[1]
-
-
-def rows(work: Path) -> list[list[str]]:
-    path = work / "counts"
-    return [line.split() for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 def stalls(work: Path, guests: list[Guest]) -> Figures:

@@ -50,6 +50,11 @@ def live_terms(move: int, **others: Any) -> dict[str, Any]:
     return terms(move, **{"fabric": [], "pause_seconds": 120, **others})
 
 
+def rows(work: Path) -> list[list[str]]:
+    path = work / "counts"
+    return [line.split() for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
 class LiveJob(Job):
     """One attempt. Those of a workload share a working directory, which has the workload's name."""
 
@@ -86,10 +91,6 @@ class LiveJob(Job):
     def signal(self, number: int) -> None:
         """To all of the job, as scancel does."""
         self.guest.run(f"kill -{number} $(cat {self.cgroup}/cgroup.procs)", check=False)
-
-    def counts(self) -> list[list[str]]:
-        path = self.work / "counts"
-        return [line.split() for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
     def works(self) -> None:
         seen = self.output().count("step")

@@ -105,7 +105,7 @@ def test_a_program_moves_twice_and_loses_neither_a_step_nor_a_byte(workload):
     assert third.wait() == [7]
     assert third.output().endswith("intact\n")
 
-    counts = third.counts()
+    counts = live_rig.rows(third.work)
     assert steps(first, second, third) == [int(row[0]) for row in counts] == list(range(len(counts)))
     assert [node for node, _ in itertools.groupby(row[1] for row in counts)] == ["g1", "g2", "g1"]
     assert sorted(clock := [float(row[3]) for row in counts]) == clock
